@@ -1,0 +1,66 @@
+"""Multivariate linear regression, trained by gradient descent on JAX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0.dev0"
+
+if TYPE_CHECKING:
+    from linreg_jax.core.compress import compress as compress
+    from linreg_jax.core.cost import analytic_gradient as analytic_gradient
+    from linreg_jax.core.cost import check_gradient as check_gradient
+    from linreg_jax.core.cost import cost as cost
+    from linreg_jax.core.cost import hypothesis as hypothesis
+    from linreg_jax.core.descent import Run as Run
+    from linreg_jax.core.descent import Sweep as Sweep
+    from linreg_jax.core.descent import descend as descend
+    from linreg_jax.core.descent import sweep as sweep
+    from linreg_jax.core.features import polynomial as polynomial
+    from linreg_jax.core.moments import Moments as Moments
+    from linreg_jax.core.scaling import Scaler as Scaler
+    from linreg_jax.core.scaling import fit_scaler as fit_scaler
+    from linreg_jax.core.solve import solve as solve
+    from linreg_jax.core.status import Status as Status
+    from linreg_jax.data.options import Reading as Reading
+    from linreg_jax.fitting.cross_validation import CrossValidation as CrossValidation
+    from linreg_jax.fitting.cross_validation import cross_validate as cross_validate
+    from linreg_jax.fitting.fit import fit as fit
+    from linreg_jax.fitting.model import Model as Model
+    from linreg_jax.fitting.model import load as load
+    from linreg_jax.fitting.notes import FitWarning as FitWarning
+    from linreg_jax.fitting.solvers import Descent as Descent
+    from linreg_jax.fitting.solvers import Exact as Exact
+    from linreg_jax.fitting.sufficient import equivalent_rows as equivalent_rows
+    from linreg_jax.fitting.sufficient import moments as moments
+
+# Names load on first use, so that `linreg-jax --help` need not wait for JAX.
+_MODULES = {
+    "core.compress": ["compress"],
+    "core.cost": ["analytic_gradient", "check_gradient", "cost", "hypothesis"],
+    "core.descent": ["Run", "Sweep", "descend", "sweep"],
+    "core.features": ["polynomial"],
+    "core.moments": ["Moments"],
+    "core.scaling": ["Scaler", "fit_scaler"],
+    "core.solve": ["solve"],
+    "core.status": ["Status"],
+    "data.options": ["Reading"],
+    "fitting.cross_validation": ["CrossValidation", "cross_validate"],
+    "fitting.fit": ["fit"],
+    "fitting.model": ["Model", "load"],
+    "fitting.notes": ["FitWarning"],
+    "fitting.solvers": ["Descent", "Exact"],
+    "fitting.sufficient": ["equivalent_rows", "moments"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,44 @@
+"""Seeded mini-batches that use every row once in each epoch."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from linreg_jax.core.arrays import AnyArray, Rows
+
+_ROUNDS = 12
+
+
+def batch(rows: Rows, size: int, step: Array, seed: AnyArray) -> tuple[Rows, Array]:
+    """Give a step's rows, and their weight as a multiple of an average batch's.
+
+    The last batch of an epoch is filled up with rows of weight 0. Weights must have the mean 1.
+    """
+    m = len(rows.x)
+    batches = -(-m // size)
+    epoch, within = jnp.divmod(step.astype(jnp.uint32), jnp.uint32(batches))
+    places = within * size + jnp.arange(size, dtype=jnp.uint32)
+    taken = rows.take(shuffled(jnp.minimum(places, m - 1), m, _hash(seed + _hash(epoch))))
+    weights = (places < m).astype(rows.x.dtype)
+    if taken.weights is not None:
+        weights *= taken.weights
+    total = jnp.sum(weights)
+    return taken._replace(weights=jnp.where(total > 0, weights, 1)), total * batches / m
+
+
+def shuffled(places: Array, m: int, seed: Array) -> Array:
+    """Look up places in a seeded permutation of range(m), by the swap-or-not shuffle.
+
+    Unlike a stored permutation this needs no sort and no memory, and a run resumes from its count.
+    """
+    for turn in range(_ROUNDS):
+        key = _hash(seed + turn)
+        mirror = key % m
+        partners = jnp.where(places <= mirror, mirror - places, mirror + m - places)
+        places = jnp.where(_hash(key ^ jnp.maximum(places, partners)) >> 31, partners, places)
+    return places
+
+
+def _hash(value: Array) -> Array:
+    for multiplier in (0x7FEB352D, 0x846CA68B):
+        value = (value ^ (value >> 16)) * jnp.uint32(multiplier)
+    return value ^ (value >> 16)

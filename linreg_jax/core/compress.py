@@ -1,0 +1,107 @@
+"""Equivalent rows: n + 2 rows on which J and its gradient are the same as on the m real ones."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from linreg_jax.core import passes
+from linreg_jax.core.arrays import (
+    AnyArray,
+    ArrayLike,
+    Rows,
+    as_array,
+    as_float,
+    as_rows,
+    float_dtype,
+    namespace,
+)
+from linreg_jax.core.moments import Moments, merge_stacked
+
+
+def compress(
+    x: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None
+) -> tuple[Array, Array]:
+    """Build n + 2 unweighted rows with the same means and covariances as the data.
+
+    >>> x_few, y_few = compress(np.arange(1000.0), 1 + 2 * np.arange(1000.0))
+    >>> x_few.shape, y_few.shape
+    ((3, 1), (3,))
+    """
+    few = compress_rows(as_rows(x, y, weights), float_dtype(x, y))
+    return few.x, few.y.reshape(-1, *as_array(y).shape[1:])
+
+
+def compress_rows(rows: Rows, dtype: np.dtype) -> Rows:
+    arrays = [array for array in rows if array is not None]
+    if all(passes.on_host(array) for array in arrays):
+        moments = passes.host_moments(rows.apply(np.asarray), passes.Pass())
+    elif any(isinstance(array, jax.core.Tracer) for array in arrays):
+        moments = _traced_moments(rows.apply(lambda array: as_float(array, dtype)))
+    else:
+        moments = passes.device_moments(rows._replace(x=jnp.asarray(rows.x)), passes.Pass())
+    with np.errstate(all="ignore"):
+        summary = moments.mean, moments.covariance, moments.y_variance
+        return _rows_from(*(as_float(array, dtype) for array in summary))
+
+
+@jax.jit
+def _traced_moments(rows: Rows) -> Moments:
+    return merge_stacked(passes.stacked_moments(rows, passes.Pass(), rows.x.dtype))
+
+
+@jax.jit
+def _rows_from(mean: Array, covariance: Array, y_variance: Array) -> Rows:
+    n = len(covariance)
+    # A root of the correlation, because that of unscaled columns loses the small ones.
+    scale = _scale(jnp.diagonal(covariance), mean[:n])
+    lower = _cholesky(covariance[:, :n] / scale[:, None] / scale[None])
+    target = solve_triangular(lower, covariance[:, n:] / scale[:, None], lower=True)
+    rest = y_variance - jnp.sum(target**2, axis=0)
+    # An exact fit leaves 0, whose root has no derivative, so its value is held above that.
+    eps = jnp.finfo(mean.dtype).eps
+    floor = eps * _scale(y_variance, eps * mean[n:], 1e-15) ** 2
+    rest += jax.lax.stop_gradient(jnp.maximum(floor - rest, 0))
+    rest += jax.lax.stop_gradient(jnp.maximum(floor - rest, 0))  # again, for the rounding of that
+    return rows_with_moments(mean[:n], mean[n:], lower.T * scale[None], target, rest)
+
+
+def _scale(variance: Array, mean: Array, least: float = 1.0) -> Array:
+    """Give the deviation, or for a column that only rounding moves, a stand-in other than 0."""
+    varies = variance > (jnp.finfo(mean.dtype).eps * mean) ** 2
+    stand_in = jnp.where(mean == 0, least, jnp.abs(mean))
+    return jax.lax.stop_gradient(jnp.where(varies, jnp.sqrt(variance), stand_in))
+
+
+def _cholesky(correlation: Array) -> Array:
+    """Factor with the least jitter on the diagonal that collinear columns allow."""
+    identity = jnp.eye(len(correlation), dtype=correlation.dtype)
+    fixed = jax.lax.stop_gradient(correlation)
+
+    def too_small(jitter: Array) -> Array:
+        pivots = jnp.diagonal(jnp.linalg.cholesky(fixed + jitter * identity))
+        return ~jnp.all(pivots**2 >= jitter / 2) & (jitter < 1e-2)
+
+    least = jnp.asarray(2 * jnp.finfo(correlation.dtype).eps, correlation.dtype)
+    jitter = jax.lax.while_loop(too_small, lambda jitter: 2 * jitter, least)
+    return jnp.linalg.cholesky(correlation + jitter * identity)
+
+
+def rows_with_moments(
+    x_mean: AnyArray, y_mean: AnyArray, root: AnyArray, target: AnyArray, rest: AnyArray
+) -> Rows:
+    """Build rows with cov(x) = rootᵀ·root, cov(x, y) = rootᵀ·target, var(y) = Σ target² + rest."""
+    xp = namespace(root)
+    x = xp.concatenate([root, xp.zeros_like(x_mean)[None]])
+    y = xp.concatenate([target, xp.sqrt(rest)[None]])
+    return Rows(x_mean[None] + _deviations(x), y_mean[None] + _deviations(y))
+
+
+def _deviations(root: AnyArray) -> AnyArray:
+    """Reflect r rows into r + 1 rows whose mean is 0 and whose covariance is rootᵀ·root."""
+    size = math.sqrt(len(root) + 1)
+    total = root.sum(axis=0, keepdims=True)
+    return namespace(root).concatenate([-total, size * root - total / (size + 1)])

@@ -1,0 +1,147 @@
+"""The hypothesis, the cost J(θ) and its gradient in closed form."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from linreg_jax.core.arrays import (
+    ArrayLike,
+    Rows,
+    as_array,
+    as_columns,
+    as_float,
+    as_rows,
+    float_dtype,
+    float_rows,
+    mean,
+    product,
+    require_shape,
+)
+
+Loss: TypeAlias = Callable[[Array, Array], Array]
+"""loss(predictions, targets), entry by entry, as in `optax.losses`."""
+
+
+def hypothesis(theta: ArrayLike, x: ArrayLike) -> Array:
+    """Predict h(x) = θ₀ + θ₁x₁ + … + θₙxₙ for each row of x.
+
+    >>> hypothesis([-40.0, 0.25], [2104.0, 1416.0]).tolist()
+    [486.0, 314.0]
+    """
+    dtype = float_dtype(theta, x)
+    theta, x = as_float(theta, dtype), as_columns(as_float(x, dtype))
+    require_shape(
+        as_columns(theta),
+        (x.shape[1] + 1, None),
+        "theta needs the intercept and one entry for each column of x. A 1-D x is one column.",
+    )
+    return theta[:1] + product(x, theta[1:])
+
+
+def cost(
+    theta: ArrayLike,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
+    l1: ArrayLike = 0.0,
+    loss: Loss | None = None,
+) -> Array:
+    """Compute J(θ) = 1/(2m) · Σ (h(xⁱ) − yⁱ)² + l2/2 · Σθⱼ² + l1 · Σ|θⱼ|, for j ≥ 1.
+
+    With `weights` the mean is a weighted one, with several targets J is their sum, and `loss`
+    replaces the half square. A penalty is a number, or one number for each feature.
+
+    >>> float(cost([0.0, 0.0], [0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0]))
+    10.5
+    """
+    theta, rows = checked(theta, x, y, weights)
+    l2, l1 = as_float(l2, theta.dtype), as_float(l1, theta.dtype)
+    return mean_loss(theta, rows, loss) + l2_penalty(theta, l2) + l1_penalty(theta, l1)
+
+
+def mean_loss(theta: Array, rows: Rows, loss: Loss | None) -> Array:
+    predictions = hypothesis(theta, rows.x)
+    losses = (predictions - rows.y) ** 2 / 2 if loss is None else loss(predictions, rows.y)
+    require_shape(losses, rows.y.shape, "loss must give one value for each row and target.")
+    return jnp.sum(mean(losses, rows.weights))
+
+
+def l2_penalty(theta: Array, l2: Array) -> Array:
+    return jnp.sum(l2.reshape(-1, 1) * theta[1:] ** 2) / 2
+
+
+def l1_penalty(theta: Array, l1: Array) -> Array:
+    # Unlike abs, this has the derivative 0 at 0, which is where descent starts.
+    return jnp.sum(l1.reshape(-1, 1) * jnp.sign(theta[1:]) * theta[1:])
+
+
+def analytic_gradient(
+    theta: ArrayLike,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
+) -> Array:
+    """Compute ∂J/∂θⱼ = 1/m · Σ (h(xⁱ) − yⁱ) · xⱼⁱ + l2 · θⱼ, sharing no arithmetic with `cost`.
+
+    >>> analytic_gradient([0.0, 0.0], [0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0]).tolist()
+    [-4.0, -8.5]
+    """
+    columns, rows = checked(theta, x, y, weights)
+    design = jnp.insert(rows.x, 0, 1, axis=1)
+    shares = jnp.ones_like(design[:, 0]) if rows.weights is None else rows.weights
+    errors = (product(design, columns) - rows.y) * (shares / jnp.sum(shares))[:, None]
+    shrinkage = as_float(l2, columns.dtype).reshape(-1, 1) * columns[1:]
+    return product(design.T, errors).at[1:].add(shrinkage).reshape(as_array(theta).shape)
+
+
+def check_gradient(
+    theta: ArrayLike,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
+    gradient: Callable[..., Array] = analytic_gradient,
+) -> Array:
+    """Measure the largest gap between `jax.grad` of `cost` and a closed form.
+
+    Each gap is relative to the size of the terms that were summed, not to their sum, which is 0
+    at the optimum. A right gradient gives a few times the dtype's eps. Pass `gradient` to check a
+    closed form of your own, with the signature of `analytic_gradient`.
+
+    >>> bool(check_gradient([1.0, 2.0], [0.0, 1.0, 2.0], [1.5, 2.0, 5.5]) < 1e-6)
+    True
+    """
+    columns, rows = checked(theta, x, y, weights)
+    closed_form = gradient(theta, x, y, weights=weights, l2=l2).reshape(columns.shape)
+    derived = jax.grad(cost)(columns, rows.x, rows.y, weights=rows.weights, l2=l2)
+    # With these signs no term cancels another.
+    size = analytic_gradient(
+        jnp.abs(columns), jnp.abs(rows.x), -jnp.abs(rows.y), weights=rows.weights, l2=l2
+    )
+    return jnp.max(jnp.abs(derived - closed_form) / jnp.where(size > 0, size, 1))
+
+
+def checked(
+    theta: ArrayLike, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None
+) -> tuple[Array, Rows]:
+    """Bring θ to the shape (n + 1, k), and the rows to its dtype."""
+    dtype = float_dtype(theta, x, y)
+    rows = float_rows(as_rows(x, y, weights), dtype)
+    return theta_columns(as_float(theta, dtype), rows, as_array(y).shape[1:]), rows
+
+
+def theta_columns(theta: Array, rows: Rows, targets: tuple[int, ...]) -> Array:
+    require_shape(
+        theta,
+        (rows.x.shape[1] + 1, *targets),
+        "theta has the shape (n + 1,) for a y of shape (m,), and (n + 1, k) for (m, k).",
+    )
+    return as_columns(theta)

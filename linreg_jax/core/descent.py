@@ -1,0 +1,243 @@
+"""Gradient descent as the textbook has it, for one learning rate or for many at once."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.lax import stop_gradient
+
+from linreg_jax.core import loop
+from linreg_jax.core.arrays import (
+    ArrayLike,
+    Rows,
+    as_array,
+    as_float,
+    as_rows,
+    float_dtype,
+    float_rows,
+    is_zero,
+    require_shape,
+)
+from linreg_jax.core.compress import compress_rows
+from linreg_jax.core.cost import Loss, theta_columns
+from linreg_jax.core.loop import Method, Objective, Optimizer, State
+from linreg_jax.core.status import Bowl, Status, classify, measure_bowl, stiffness
+
+LADDER = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+
+
+class Run(NamedTuple):
+    """One run of descent."""
+
+    theta: Array
+    costs: Array
+    """J before the first step and after each. Between the ends, mini-batches give their own J."""
+    status: Array
+    steps_to_converge: Array
+    """The step from which the run stays converged, or −1."""
+    alpha: Array
+    state: State
+    """What `resume=` goes on from."""
+    path: Array | None
+    """θ before the first step and after each, if it was asked for."""
+
+
+class Sweep(NamedTuple):
+    """One run for each α, along the first axis."""
+
+    alphas: Array
+    thetas: Array
+    costs: Array
+    status: Array
+    steps_to_converge: Array
+    best_alpha: Array
+    """The α that converged soonest, or else reached the lowest J. NaN if all diverged."""
+
+
+def descend(
+    x: ArrayLike,
+    y: ArrayLike,
+    alpha: ArrayLike = 0.01,
+    steps: int = 1000,
+    *,
+    theta: ArrayLike | None = None,
+    resume: Run | None = None,
+    path: bool = False,
+    epsilon: ArrayLike | None = None,
+    optimizer: Optimizer = optax.sgd,
+    batch_size: int | None = None,
+    key: Array | int = 0,
+    weights: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
+    l1: ArrayLike = 0.0,
+    loss: Loss | None = None,
+) -> Run:
+    """Repeat θ := θ − α·∇J(θ), from `theta` or from 0. Nothing is scaled.
+
+    `resume` goes on from an earlier run, with its optimiser's state and its place in the batches.
+    With `epsilon` the run stops, as converged, once J falls by less than that in one step.
+
+    >>> run = descend([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0], alpha=0.3, steps=200)
+    >>> run.theta.round(3).tolist(), Status(int(run.status)).name
+    ([1.0, 2.0], 'CONVERGED')
+    """
+    if resume is not None and theta is not None:
+        raise ValueError("Pass theta or resume, not both.")
+    theta = theta if resume is None else resume.theta
+    method = _method(optimizer, batch_size, key, epsilon)
+    task, shape = _task(x, y, theta, weights, l2, l1, loss, method, steps)
+    alpha = as_float(alpha, task.theta.dtype)
+    require_shape(alpha, (), "descend takes one alpha. For several, use sweep.")
+    run = _descend(task, alpha, None if resume is None else resume.state, steps, path)
+    trail = None if run.path is None else run.path.reshape(-1, *shape)
+    return run._replace(theta=run.theta.reshape(shape), path=trail)
+
+
+def sweep(
+    x: ArrayLike,
+    y: ArrayLike,
+    alphas: ArrayLike | None = None,
+    steps: int = 1000,
+    *,
+    theta: ArrayLike | None = None,
+    epsilon: ArrayLike | None = None,
+    optimizer: Optimizer = optax.sgd,
+    batch_size: int | None = None,
+    key: Array | int = 0,
+    weights: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
+    l1: ArrayLike = 0.0,
+    loss: Loss | None = None,
+) -> Sweep:
+    """Run `descend` for many α under one `vmap`.
+
+    The default is the ladder 0.0001, 0.0003, …, 1. Where plain descent would diverge on all of it,
+    it is moved down by powers of ten.
+
+    >>> result = sweep([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0])
+    >>> round(float(result.best_alpha), 4), Status(int(result.status[-1])).name
+    (0.3, 'DIVERGED')
+    """
+    method = _method(optimizer, batch_size, key, epsilon)
+    task, shape = _task(x, y, theta, weights, l2, l1, loss, method, steps)
+    if alphas is not None:
+        alphas = as_float(alphas, task.theta.dtype)
+        if alphas.ndim != 1 or alphas.size == 0:
+            raise ValueError("alphas must be a list of one or more learning rates.")
+    result = _sweep(task, alphas, steps)
+    return result._replace(thetas=result.thetas.reshape(-1, *shape))
+
+
+class _Task(NamedTuple):
+    objective: Objective
+    method: Method
+    theta: Array
+    few: Rows
+    """Rows with the data's moments, on which the bowl is measured."""
+
+
+def _method(
+    optimizer: Optimizer, batch_size: int | None, key: Array | int, epsilon: ArrayLike | None
+) -> Method:
+    seed = None
+    if batch_size is not None:
+        seed = jax.random.bits(jax.random.key(key) if isinstance(key, int) else key, (), "uint32")
+    return Method(epsilon, seed, loop.comparable(optimizer), batch_size)
+
+
+def _task(
+    x: ArrayLike,
+    y: ArrayLike,
+    theta: ArrayLike | None,
+    weights: ArrayLike | None,
+    l2: ArrayLike,
+    l1: ArrayLike,
+    loss: Loss | None,
+    method: Method,
+    steps: int,
+) -> tuple[_Task, tuple[int, ...]]:
+    """Check the arguments, and use equivalent rows where that is exact and cheaper."""
+    loop.check_count("steps", steps, least=0)
+    method.check(has_l1=not is_zero(l1))
+    dtype, data = float_dtype(theta, x, y), as_rows(x, y, weights)
+    (m, n), targets = data.x.shape, as_array(y).shape[1:]
+    tall = m > 2 * (n + 2)
+    rows = few = compress_rows(data, dtype) if tall else float_rows(data, dtype)
+    if tall and (loss is not None or method.batch_size is not None):
+        rows = float_rows(data, dtype)
+    if rows.weights is not None:
+        rows = rows._replace(weights=rows.weights / jnp.mean(rows.weights))
+    l1_or_none = None if is_zero(l1) else as_float(l1, dtype)
+    objective = Objective(rows, as_float(l2, dtype), l1_or_none, loss=loop.comparable(loss))
+    theta = jnp.zeros((n + 1, *targets), dtype) if theta is None else as_float(theta, dtype)
+    return _Task(objective, method, theta_columns(theta, rows, targets), few), theta.shape
+
+
+@functools.partial(jax.jit, static_argnames=["steps", "path"])
+def _descend(task: _Task, alpha: Array, state: State | None, steps: int, path: bool) -> Run:
+    return _run(task, _bowl(task), alpha, state, steps, path)
+
+
+@functools.partial(jax.jit, static_argnames="steps")
+def _sweep(task: _Task, alphas: Array | None, steps: int) -> Sweep:
+    bowl = _bowl(task)
+    if alphas is None:
+        alphas = jnp.asarray(LADDER, task.theta.dtype)
+        if task.method.plain:
+            limit = 2 / bowl.curvature
+            alphas *= jnp.where(limit < LADDER[0], 10 ** jnp.ceil(jnp.log10(limit)), 1)
+    runs = jax.vmap(lambda alpha: _run(task, bowl, alpha, None, steps, path=False))(alphas)
+
+    stable, converged = runs.status != int(Status.DIVERGED), runs.steps_to_converge >= 0
+    soonest = jnp.argmin(jnp.where(converged, runs.steps_to_converge, steps + 1))
+    lowest = jnp.argmin(jnp.where(stable, runs.costs[:, -1], jnp.inf))
+    best = jnp.where(stable.any(), alphas[jnp.where(converged.any(), soonest, lowest)], jnp.nan)
+    return Sweep(alphas, runs.theta, runs.costs, runs.status, runs.steps_to_converge, best)
+
+
+def _bowl(task: _Task) -> Bowl:
+    return measure_bowl(*stop_gradient((task.few, task.objective.l2)))
+
+
+def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int, path: bool) -> Run:
+    objective, method = task.objective, task.method
+    batched = method.batch_size is not None
+
+    def remaining(theta: Array, gradient: Array) -> Array:
+        distance = bowl.distance(*stop_gradient((objective, theta, gradient)))
+        return jnp.max(distance / bowl.tolerance)
+
+    def recorded_step(state: State, _: None) -> tuple[State, tuple[Array, Array, Array | None]]:
+        after, cost, gradient = loop.step(objective, method, alpha, state)
+        far = jnp.full_like(cost, jnp.inf) if batched else remaining(state.theta, gradient)
+        return after, (cost, far, state.theta if path else None)
+
+    first = loop.start(method, alpha, task.theta) if state is None else state
+    last, (costs, distances, thetas) = jax.lax.scan(recorded_step, first, length=steps)
+    smooth, gradient = jax.value_and_grad(objective.smooth)(last.theta)
+    costs = jnp.append(costs, smooth + objective.rough(last.theta))
+    if batched:
+        costs = costs.at[0].set(objective(first.theta))
+    distances = jnp.append(distances, remaining(last.theta, gradient))
+
+    near = distances <= stiffness(*stop_gradient((objective, last.theta)))
+    converged = near[-1] | last.stopped
+    if method.plain and objective.loss is None and not batched:
+        unstable = (alpha * bowl.curvature > 2) | (alpha < 0)
+    else:
+        unstable = (costs[-1] > costs[0]) & ~converged
+    diverged = unstable | ~jnp.isfinite(costs[-1]) | ~jnp.isfinite(last.theta).all()
+    stays_from = jnp.max(jnp.where(near, 0, jnp.arange(1, steps + 2)))
+    arrival = jnp.where(last.stopped, last.steps - first.steps, stays_from)
+    return Run(
+        theta=last.theta,
+        costs=costs,
+        status=classify(diverged, converged, last.reversing),
+        steps_to_converge=jnp.where(converged & ~diverged, arrival, -1),
+        alpha=alpha,
+        state=last,
+        path=None if thetas is None else jnp.concatenate([thetas, last.theta[None]]),
+    )

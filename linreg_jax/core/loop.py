@@ -1,0 +1,164 @@
+"""The one step of descent: θ := θ − α·∇J(θ), with ∇J from `jax.grad`, applied by optax."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from linreg_jax.core.arrays import AnyArray, Rows
+from linreg_jax.core.batches import batch
+from linreg_jax.core.cost import Loss, l1_penalty, l2_penalty, mean_loss
+
+Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation]
+"""A function from α to an optax optimiser, such as `optax.adam`."""
+
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """J as a function of a θ of shape (n + 1, k). The rows may be real or equivalent ones."""
+
+    rows: Rows
+    l2: AnyArray
+    l1: AnyArray | None = None
+    unit: AnyArray | None = None
+    """Where given, θ counts in this unit of y, and J in its square."""
+    loss: Loss | None = dataclasses.field(default=None, metadata=_STATIC)
+    intercept: bool = dataclasses.field(default=True, metadata=_STATIC)
+
+    def smooth(self, theta: Array, rows: Rows | None = None, share: Any = 1) -> Array:
+        """Compute J without its l1 term, on all rows or on a batch."""
+        unit = 1 if self.unit is None else self.unit
+        theta = theta if self.intercept else theta.at[0].set(0)
+        error = mean_loss(unit * theta, self.rows if rows is None else rows, self.loss)
+        return share * error / unit**2 + l2_penalty(theta, self.l2)
+
+    def rough(self, theta: Array) -> Any:
+        return 0 if self.l1 is None else l1_penalty(theta, self.l1)
+
+    def __call__(self, theta: Array) -> Array:
+        return self.smooth(theta) + self.rough(theta)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """How a step is taken, apart from α."""
+
+    epsilon: AnyArray | None = None
+    seed: AnyArray | None = None
+    optimizer: Optimizer = dataclasses.field(default=optax.sgd, metadata=_STATIC)
+    batch_size: int | None = dataclasses.field(default=None, metadata=_STATIC)
+
+    @property
+    def plain(self) -> bool:
+        return self.optimizer is optax.sgd
+
+    def check(self, has_l1: bool) -> None:
+        """Refuse what would give a wrong answer."""
+        if isinstance(self.optimizer, optax.GradientTransformation):
+            raise ValueError("optimizer is a function of α: pass optax.adam, not optax.adam(0.1).")
+        if has_l1 and not self.plain:
+            raise ValueError(
+                "l1 needs plain descent: its proximal step is wrong under momentum or an adaptive "
+                "optimiser. Leave out optimizer, or use l2."
+            )
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size, least=1)
+            if self.epsilon is not None:
+                raise ValueError("epsilon needs J on all rows, so it cannot go with batch_size.")
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(f"{name} is {value!r}. It must be a whole number of at least {least}.")
+
+
+class State(NamedTuple):
+    """All that one step hands to the next."""
+
+    theta: Array
+    memory: Any
+    """The optimiser's own state."""
+    steps: Array
+    change: Array
+    reversing: Array
+    """Whether the last step went against the one before it."""
+    cost: Array
+    """J before the last step."""
+    stopped: Array
+    """Whether J has fallen by less than epsilon."""
+
+
+def start(method: Method, alpha: Array, theta: Array) -> State:
+    no = jnp.zeros((), bool)
+    # An optimiser's state must enter the loop with the types with which it leaves a step.
+    memory = jax.tree.map(
+        lambda a: jnp.asarray(a, jnp.result_type(a)), method.optimizer(alpha).init(theta)
+    )
+    steps, cost = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, theta.dtype)
+    return State(theta, memory, steps, jnp.zeros_like(theta), no, cost, no)
+
+
+def step(
+    objective: Objective, method: Method, alpha: Array, state: State
+) -> tuple[State, Array, Array]:
+    """Take one step. Return the new state, and J and its smooth part's gradient before it."""
+    smooth: Callable[[Array], Array] = objective.smooth
+    if method.batch_size is not None:
+        rows, share = batch(objective.rows, method.batch_size, state.steps, method.seed)
+        smooth = functools.partial(objective.smooth, rows=rows, share=share)
+
+    value, gradient = jax.value_and_grad(smooth)(state.theta)
+    optimizer = optax.with_extra_args_support(method.optimizer(alpha))
+    update, memory = optimizer.update(
+        gradient, state.memory, state.theta, value=value, grad=gradient, value_fn=smooth
+    )
+    theta = optax.apply_updates(state.theta, update)
+    if objective.l1 is not None:
+        theta = theta.at[1:].set(shrink(theta[1:], alpha * objective.l1.reshape(-1, 1)))
+
+    cost, change = value + objective.rough(state.theta), theta - state.theta
+    memory = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), memory, state.memory)
+    reversing = jnp.sum(change * state.change) < 0
+    after = State(theta, memory, state.steps + 1, change, reversing, cost, state.stopped)
+    if method.epsilon is not None:
+        stopped = state.stopped | ((cost <= state.cost) & (state.cost - cost < method.epsilon))
+        held = state._replace(stopped=stopped)
+        after = jax.tree.map(functools.partial(jnp.where, stopped), held, after)
+    return after, cost, gradient
+
+
+def shrink(values: Array, amount: Array) -> Array:
+    """Move values towards 0 and stop there: the proximal step of l1."""
+    return values - jnp.clip(values, -amount, amount)
+
+
+class _ComparablePartial(functools.partial):
+    def _key(self) -> tuple[Any, ...]:
+        return self.func, self.args, tuple(sorted(self.keywords.items()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ComparablePartial) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self.func)
+
+
+def comparable(function: Any) -> Any:
+    """Let equal partials of plain values share a compilation. Python compares them by identity."""
+    if not isinstance(function, functools.partial):
+        return function
+    values = [*function.args, *function.keywords.values()]
+    if not all(isinstance(value, int | float | str | None) for value in values):
+        return function
+    return _ComparablePartial(function.func, *function.args, **function.keywords)

@@ -1,0 +1,100 @@
+"""How a run of descent ended, and the measurements that tell."""
+
+import enum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from linreg_jax.core.arrays import AnyArray, Rows, mean, namespace, product
+from linreg_jax.core.cost import hypothesis
+from linreg_jax.core.loop import Objective, shrink
+
+_DAMPING = 256
+"""Curvature below this many eps cannot be told from collinearity."""
+
+
+class Status(enum.IntEnum):
+    """How a run ended. Arrays of these compare directly: `run.status == Status.CONVERGED`."""
+
+    CONVERGED = 0
+    """Predictions are within √eps · sd(y) of the optimum's."""
+    UNFINISHED = 1
+    """α is too small, or the steps too few."""
+    OSCILLATING = 2
+    """Not converged, and successive steps reverse."""
+    DIVERGED = 3
+    """α is too large, or something is not finite."""
+
+
+def classify(diverged: AnyArray, converged: AnyArray, reversing: AnyArray) -> AnyArray:
+    xp = namespace(converged)
+    unconverged = xp.where(reversing, int(Status.OSCILLATING), int(Status.UNFINISHED))
+    stable = xp.where(converged, int(Status.CONVERGED), unconverged)
+    return xp.where(diverged, int(Status.DIVERGED), stable)
+
+
+def tolerance(y_mean: AnyArray, y_sd: AnyArray) -> AnyArray:
+    """Give the distance from the optimum's predictions that counts as converged."""
+    limits = jnp.finfo(y_sd.dtype)
+    return float(limits.eps) ** 0.5 * y_sd + 16 * limits.eps * abs(y_mean) + limits.tiny**0.4
+
+
+class Bowl(NamedTuple):
+    """The shape of J under squared error, whose Hessian is H = 1/m · XᵀX + l2."""
+
+    damping: Array
+    """The root of a diagonal D: l2, and a floor for rounding."""
+    span: Array
+    """An orthonormal basis of [(X/√m/√D)ᵀ; I]. It applies H⁻¹ at the cost of the rows."""
+    curvature: Array
+    """H's largest eigenvalue. Plain descent is stable while α times this is at most 2."""
+    tolerance: Array
+
+    def distance(self, objective: Objective, theta: Array, gradient: Array) -> Array:
+        """Give √(gᵀH⁻¹g) for each target: how far the predictions are from the optimum's.
+
+        Unlike the fall of J in one step, this does not depend on α or on the units of x.
+        """
+        if objective.l1 is not None:
+            l1, slopes = objective.l1.reshape(-1, 1), theta[1:]
+            least = jnp.where(
+                slopes == 0, shrink(gradient[1:], l1), gradient[1:] + l1 * jnp.sign(slopes)
+            )
+            gradient = gradient.at[1:].set(least)
+        scaled = gradient / self.damping[:, None]
+        within = product(self.span, product(self.span[: len(theta)].T, scaled))
+        return jnp.linalg.norm(within.at[: len(theta)].add(-scaled), axis=0)
+
+
+def measure_bowl(few: Rows, l2: Array) -> Bowl:
+    """Measure J's bowl on rows that are few: equivalent ones, or the real ones of wide data."""
+    (m, n), dtype = few.x.shape, few.x.dtype
+    shares = jnp.ones(m, dtype) if few.weights is None else few.weights
+    design = jnp.insert(few.x, 0, 1, axis=1) * jnp.sqrt(shares / jnp.sum(shares))[:, None]
+    penalty = jnp.insert(jnp.broadcast_to(l2, (n,)), 0, 0)
+    damping = jnp.sqrt(penalty + _DAMPING * jnp.finfo(dtype).eps * jnp.sum(design**2, axis=0))
+    damping = jnp.where(damping > 0, damping, 1)
+    span, _ = jnp.linalg.qr(jnp.concatenate([design.T / damping[:, None], jnp.eye(m, dtype=dtype)]))
+    if n > m:  # rotating n features into m changes no curvature
+        design = jnp.concatenate(
+            [design[:, :1], jnp.linalg.qr(design[:, 1:].T, mode="r").T], axis=1
+        )
+        penalty = jnp.full(m + 1, jnp.max(l2)).at[0].set(0)
+    curvature = jnp.linalg.eigvalsh(product(design.T, design) + jnp.diag(penalty))[-1]
+    y_mean = mean(few.y, few.weights)
+    y_sd = jnp.sqrt(mean((few.y - y_mean[None]) ** 2, few.weights))
+    return Bowl(damping, span, curvature, tolerance(y_mean, y_sd))
+
+
+def stiffness(objective: Objective, theta: Array) -> Array:
+    """Give the loss's mean second derivative, by which its bowl is flatter than squared error's."""
+    loss, rows = objective.loss, objective.rows
+    if loss is None:
+        return jnp.ones((), theta.dtype)
+    theta = theta if objective.unit is None else objective.unit * theta
+    predictions = hypothesis(theta, rows.x)
+    slopes = jax.grad(lambda predictions: jnp.sum(loss(predictions, rows.y)))
+    _, second = jax.jvp(slopes, (predictions,), (jnp.ones_like(predictions),))
+    return jnp.maximum(jnp.min(mean(second, rows.weights)), 0)

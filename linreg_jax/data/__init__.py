@@ -1,0 +1,1 @@
+"""Files and frames into numeric chunks: reading, columns and expressions."""

@@ -1,0 +1,119 @@
+"""Turn a batch of cells into rows of numbers, as a schema says."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from linreg_jax.data.cells import Cells
+from linreg_jax.data.expressions import Expression
+from linreg_jax.data.messages import listed, quoted
+from linreg_jax.data.part import Batch
+from linreg_jax.data.schema import Column, Schema, level_key
+
+_CHUNK_VALUES = 1 << 22
+
+
+class Chunk(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None
+
+
+class Encoded(NamedTuple):
+    """A batch's complete rows. A category is still one column, of its levels' numbers."""
+
+    schema: Schema
+    complete: np.ndarray
+    """Marks those rows among all of the batch's."""
+    values: dict[str, np.ndarray]
+    features: list[np.ndarray]
+    targets: list[np.ndarray]
+    weights: np.ndarray | None
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Spread the categories into indicators, a bounded number of rows at a time."""
+        width, count = len(self.schema.names), len(self.features[0])
+        size = max(1024, _CHUNK_VALUES // max(width, 1))
+        for start in range(0, count, size):
+            rows = slice(start, min(start + size, count))
+            x, j = np.empty((width, rows.stop - start)), 0
+            for feature, values in zip(self.schema.features, self.features, strict=True):
+                if category := self.schema.category(feature):
+                    levels = np.arange(1, len(category.levels))[:, None]
+                    x[j : j + len(levels)] = values[rows] == levels
+                    j += len(levels)
+                else:
+                    x[j] = values[rows]
+                    j += 1
+            y = np.array([target[rows] for target in self.targets]).reshape(-1, x.shape[1])
+            yield Chunk(x.T, y.T, None if self.weights is None else self.weights[rows])
+
+
+def encode(batch: Batch, cells: Mapping[str, Cells], schema: Schema, settled: bool) -> Encoded:
+    """Encode the rows that lack no value.
+
+    Until the schema is `settled`, a word or a new level may only mean that it needs revising.
+    """
+    complete = ~np.logical_or.reduce([cells[column.name].missing for column in schema.columns])
+    weights = None
+    if schema.weights is not None:
+        own = [schema.by_name[name] for name in schema.weights.columns]
+        values = {c.name: _values(batch, cells[c.name], c, complete, settled) for c in own}
+        weights = _evaluate(batch, schema.weights, values, complete)
+        if (weights < 0).any():
+            place = batch.place(np.flatnonzero(complete)[(weights < 0).argmax()])
+            raise ValueError(f"{place}: the weight {quoted(schema.weights.name)} is negative.")
+        complete[complete] = weights != 0
+        weights = weights[weights != 0]
+    values = {c.name: _values(batch, cells[c.name], c, complete, settled) for c in schema.columns}
+    features, targets = (
+        [_evaluate(batch, expression, values, complete) for expression in expressions]
+        for expressions in (schema.features, schema.targets)
+    )
+    return Encoded(schema, complete, values, features, targets, weights)
+
+
+def _values(
+    batch: Batch, cells: Cells, column: Column, rows: np.ndarray, settled: bool
+) -> np.ndarray:
+    if column.kind == "category":
+        spellings, codes = cells.spellings
+        numbers = {level: number for number, level in enumerate(column.levels)}
+        keys = map(level_key, spellings.to_pylist())
+        values = np.array([numbers.get(key, np.nan) for key in keys])[codes]
+        problem = f"is not a level that was fitted. Those are {listed(column.labels)}"
+    elif column.kind == "date":
+        values = cells.days(column.date_order)
+        problem = "is not a date, or its order is unclear. Write it as 2024-12-31, or see --dates"
+    else:
+        values, problem = cells.numbers, "is not a finite number. Correct it, or pass it to --na"
+    values = values if rows.all() else values[rows]
+    finite = np.isfinite(values)
+    if finite.all():
+        return values
+    wrong = ~finite if settled or column.kind == "date" else np.isinf(values)
+    if not wrong.any():
+        return np.where(finite, values, 1.0 if column.kind == "number" else 0.0)
+    index = np.flatnonzero(rows)[wrong.argmax()]
+    raise ValueError(
+        f"{batch.place(index)}: {quoted(cells.text(index))} in column {quoted(column.name)} "
+        f"{problem}."
+    )
+
+
+def _evaluate(
+    batch: Batch, expression: Expression, values: Mapping[str, np.ndarray], rows: np.ndarray
+) -> np.ndarray:
+    if expression.is_column:
+        return values[expression.columns[0]]
+    with np.errstate(all="ignore"):
+        result = expression.evaluate(values)
+    if not (finite := np.isfinite(result)).all():
+        index = finite.argmin()
+        inputs = ", ".join(f"{name} is {values[name][index]:g}" for name in expression.columns)
+        raise ValueError(
+            f"{batch.place(np.flatnonzero(rows)[index])}: {quoted(expression.name)} is "
+            f"{result[index]} where {inputs}. Change the expression, or pass that value to --na."
+        )
+    return result

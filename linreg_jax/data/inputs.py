@@ -1,0 +1,69 @@
+"""Read new rows for a model that is already fitted."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from linreg_jax.data.cells import Cells
+from linreg_jax.data.encoding import Encoded, encode
+from linreg_jax.data.messages import counted, quoted
+from linreg_jax.data.options import Reading
+from linreg_jax.data.part import Batch
+from linreg_jax.data.reader import Reader
+from linreg_jax.data.schema import Schema
+
+
+class Inputs:
+    """Finds a schema's columns by name, and keeps notes on rows that the model cannot vouch for."""
+
+    def __init__(self, sources: Sequence[Any], schema: Schema, reading: Reading) -> None:
+        if reading.dates:
+            columns = (dataclasses.replace(c, date_order=reading.dates) for c in schema.columns)
+            schema = dataclasses.replace(schema, columns=tuple(columns))
+        self._schema, self._names = schema, [column.name for column in schema.columns]
+        reading = dataclasses.replace(reading, na=(*schema.na, *reading.na))
+        self._reader = Reader(sources, reading, self._names)
+        self._incomplete = 0
+        self._far: Counter[str] = Counter()
+        self._first_far: dict[str, tuple[Batch, int, float]] = {}
+
+    def __iter__(self) -> Iterator[Encoded]:
+        def encoded(batch: Batch, cells: dict[str, Cells]) -> tuple[Batch, Encoded]:
+            return batch, encode(batch, cells, self._schema, settled=True)
+
+        for batch, rows in self._reader.read(self._names, encoded):
+            self._incomplete += int((~rows.complete).sum())
+            self._find_far(batch, rows)
+            yield rows
+
+    def _find_far(self, batch: Batch, rows: Encoded) -> None:
+        """Count values that lie beyond the fitted range by more than half its width."""
+        for column in self._schema.columns:
+            if column.bounds is not None:
+                (low, high), values = column.bounds, rows.values[column.name]
+                far = np.flatnonzero(abs(values - (low + high) / 2) > high - low)
+                if len(far):
+                    self._far[column.name] += len(far)
+                    index = int(np.flatnonzero(rows.complete)[far[0]])
+                    self._first_far.setdefault(column.name, (batch, index, values[far[0]]))
+
+    def decisions(self) -> list[str]:
+        return self._reader.notes()
+
+    def cautions(self) -> list[str]:
+        notes = []
+        if self._incomplete:
+            notes.append(
+                f"No prediction for {counted(self._incomplete, 'row')} with a missing value."
+            )
+        for name, count in self._far.most_common(10):
+            batch, index, value = self._first_far[name]
+            low, high = self._schema.by_name[name].bounds or (0, 0)
+            notes.append(
+                f"{quoted(name)} is far outside the fitted range, {low:g} to {high:g}, in "
+                f"{counted(count, 'row')}. The first is {value:g} at {batch.place(index)}."
+            )
+        return notes

@@ -1,0 +1,117 @@
+"""Numbers as people write them: 1234.5, 1.234,5, $1,234.50, (12) and 7%."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = (
+    *("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "?"),
+    *("NaN", "nan", "NAN", "null", "NULL", "Null"),
+)
+TRUTH = "true/false"
+
+_SPACES = " \u00a0\u202f\u2009'’"
+_CURRENCY = "[$€£¥₹]"
+_WRITTEN = (
+    (
+        rf"^(?P<open>\(?)(?P<sign>[-+−]?) ?(?P<before>{_CURRENCY}?)[ \u00a0]?(?P<late_sign>[-−]?)"
+        rf"(?P<digits>[.,]?\d(?:[\d.,{_SPACES}]*\d)?[.,]?)(?P<exponent>(?:[eE][-+]?\d+)?)"
+        rf"[ \u00a0\u202f]?(?P<after>(?:%|{_CURRENCY})?)(?P<close>\)?)$"
+    )
+    .replace(r"\u00a0", "\u00a0")
+    .replace(r"\u202f", "\u202f")
+)
+_LOOKS_NUMERIC = re.compile(_WRITTEN, re.MULTILINE | re.ASCII)
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+
+
+def _grammar(mark: str) -> str:
+    """Match the digits of a number with this decimal mark, in groups of three or as in India."""
+    other = "," if mark == "." else "."
+    grouped = rf"[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}"
+    grouped = grouped if mark == "." else grouped.partition("|")[0]
+    return rf"^(?:\d*|{grouped})(?:[{mark}]\d*)?$"
+
+
+_GRAMMARS = {mark: re.compile(_grammar(mark)) for mark in ".,"}
+
+
+def looks_numeric(cell: str) -> bool:
+    """Tell whether a cell is a number under either decimal mark."""
+    match = _LOOKS_NUMERIC.fullmatch(cell)
+    return match is not None and any(g.match(match["digits"]) for g in _GRAMMARS.values())
+
+
+def _digits(cells: Iterable[str]) -> list[str]:
+    return [match["digits"] for match in _LOOKS_NUMERIC.finditer("\n".join(map(str.strip, cells)))]
+
+
+def evident_mark(cells: Sequence[str]) -> str | None:
+    """Find the decimal mark from the cells that can be read in only one way."""
+    digits = _digits(cells)
+    point, comma = (sum(1 for d in digits if _GRAMMARS[mark].match(d)) for mark in ".,")
+    return None if point == comma else "." if point > comma else ","
+
+
+def first_ambiguous(cells: Sequence[str]) -> int | None:
+    """Find a cell such as 221.900, which is a thousand times larger under the other mark."""
+    found = (i for i, cell in enumerate(cells) if any(map(_AMBIGUOUS.fullmatch, _digits([cell]))))
+    return next(found, None)
+
+
+def looks_grouped(cells: Sequence[str]) -> bool:
+    """Spot 950 beside 221.900: no format for decimals pads the one and not the other."""
+    digits = _digits(cells)
+    padded = any(_AMBIGUOUS.fullmatch(d) and d[-4] == "." and d[-1] == "0" for d in digits)
+    whole = [d for d in digits if d.isdigit() and int(d[:4]) > 0]
+    return padded and bool(whole) and all(len(d) <= 3 for d in whole)
+
+
+def plain_numbers(text: pa.Array, mark: str) -> pa.Array | None:
+    """Cast text in which every cell is a bare number, which is the common and quick case."""
+    for part in (text[:16], text):  # a cast that fails is slow, so a few cells go first
+        if mark == ",":
+            if pc.any(pc.match_substring(part, ".")).as_py():
+                return None
+            part = pc.replace_substring(part, ",", ".")
+        try:
+            numbers = part.cast(pa.float64())
+        except pa.ArrowInvalid:
+            return None
+    return numbers
+
+
+def written_numbers(text: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
+    """Read each cell that is a number. Give the values, NaN elsewhere, and each one's unit."""
+    values, units = np.full(len(text), np.nan), np.full(len(text), "", object)
+    for word, value in (("true", 1), ("false", 0), ("inf", np.inf), ("-inf", -np.inf)):
+        found = _mask(pc.match_substring_regex(text, f"^{word}(inity)?$", ignore_case=True))
+        values[found], units[found] = value, TRUTH if np.isfinite(value) else ""
+
+    parts = pc.extract_regex(text, _WRITTEN)
+    places, parts = np.flatnonzero(_mask(parts.is_valid())), parts.drop_null()
+    if len(places) == 0:
+        return values, units
+    bracketed, closed = (_mask(pc.binary_length(parts.field(end))) for end in ("open", "close"))
+    valid = _mask(pc.match_substring_regex(parts.field("digits"), _grammar(mark)))
+    valid &= bracketed == closed
+    places, parts, bracketed = places[valid], parts.filter(valid), bracketed[valid]
+
+    def joined(*fields: pa.Array) -> pa.Array:
+        return pc.binary_join_element_wise(*fields, pa.scalar("", fields[0].type))
+
+    digits = pc.replace_substring_regex(parts.field("digits"), rf"[^\d{mark}]", "")
+    digits = joined(pc.replace_substring(digits, ",", "."), parts.field("exponent"))
+    signs = joined(parts.field("sign"), parts.field("late_sign"))
+    negative = bracketed | _mask(pc.match_substring_regex(signs, "[-−]"))
+    units[places] = joined(parts.field("before"), parts.field("after")).to_pylist()
+    values[places] = digits.cast(pa.float64()).to_numpy() * np.where(negative, -1, 1)
+    values[units == "%"] /= 100
+    return values, units
+
+
+def _mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False).astype(bool)

@@ -1,0 +1,55 @@
+"""What the user may say about a table: how to read it, and which columns to use."""
+
+import codecs
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How to read a table, where it does not speak for itself."""
+
+    na: Sequence[str | float] = ()
+    """More values that mean missing."""
+    encoding: str | None = None
+    decimal: str | None = None
+    """The decimal mark: "." or ","."""
+    dates: str | None = None
+    """The order in a date such as 01/02/2024: "dmy" or "mdy"."""
+    header: bool | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "na", as_names(self.na))
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f'decimal is {self.decimal!r}. Choose "." or ",".')
+        if self.dates not in (None, "dmy", "mdy"):
+            raise ValueError(f'dates is {self.dates!r}. Choose "dmy" or "mdy".')
+        if self.encoding is not None:
+            try:
+                codecs.lookup(self.encoding)
+                "a".encode(self.encoding)
+            except LookupError:
+                raise ValueError(
+                    f'"{self.encoding}" is not an encoding. Try utf-8, cp1252 or utf-16.'
+                ) from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """Which columns to use. With no features, all the others are candidates."""
+
+    targets: tuple[str, ...]
+    features: tuple[str, ...] = ()
+    weights: str | None = None
+    categorical: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+
+
+def as_names(names: Any) -> tuple[str, ...]:
+    """Accept one name where several may be given."""
+    if names is None:
+        return ()
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    return tuple(map(str, names)) if several else (str(names),)

@@ -1,0 +1,81 @@
+"""What every kind of file or frame gives the rest of the package."""
+
+import abc
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from linreg_jax.data.expressions import clean_name
+from linreg_jax.data.layout import check_width
+from linreg_jax.data.messages import quoted
+
+BATCH_VALUES = 1 << 19
+
+
+def batch_rows(columns: int) -> int:
+    return max(2048, BATCH_VALUES // max(columns, 1))
+
+
+class Part(abc.ABC):
+    """One file or frame of a table. It can be read any number of times."""
+
+    written = False
+    """Whether people may have edited it, so that it can hold empty rows and totals."""
+    natural_mark: str | None = "."
+    """The decimal mark to assume where no cell shows it."""
+
+    def __init__(
+        self, label: str, header: Sequence[str], notes: Sequence[str] = (), has_header: bool = True
+    ) -> None:
+        check_width(label, len(header))
+        self.label, self.notes = label, list(notes)
+        header = [re.sub(r"^Unnamed: \d+$", "", clean_name(name)) for name in header]
+        taken: dict[str, int] = {}
+        for j, name in enumerate(header):
+            if name and taken.setdefault(name, j) != j:
+                raise ValueError(
+                    f"{self.header_place}: the name {quoted(name)} is used twice, for columns "
+                    f"{taken[name] + 1} and {j + 1}. Rename one of them."
+                )
+        spare = [f"x{j + 1}" for j in range(len(header))]
+        spare = [name + "_" * (name in taken) for name in spare]
+        self.names = [name or other for name, other in zip(header, spare, strict=True)]
+        self.unnamed = [name for name in self.names if has_header and name not in taken]
+
+    @property
+    def header_place(self) -> str:
+        return self.label
+
+    @abc.abstractmethod
+    def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
+        """Yield at least the wanted columns, a batch of rows at a time."""
+
+    def place(self, record: int) -> str:
+        """Say where the user finds a record, counting records from 0."""
+        return f"{self.label}, row {record + 1}"
+
+
+class Batch(NamedTuple):
+    part: Part
+    start: int
+    """The number of its first record within the part."""
+    columns: dict[str, pa.Array]
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def place(self, index: int) -> str:
+        return self.part.place(self.start + int(index))
+
+    def blank(self) -> np.ndarray:
+        """Mark the rows in which every cell is empty."""
+        columns = self.columns.values()
+        if not self.part.written or not all(column.null_count for column in columns):
+            return np.zeros(self.size, bool)
+        empty = (column.is_null().to_numpy(zero_copy_only=False) for column in columns)
+        return functools.reduce(np.logical_and, empty)

@@ -1,0 +1,96 @@
+"""Read the parts of a table in order, as batches of cells."""
+
+import logging
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from linreg_jax.data.cells import CellReader, Cells
+from linreg_jax.data.files import open_file, rereadable
+from linreg_jax.data.messages import listed, no_such_column
+from linreg_jax.data.options import Reading
+from linreg_jax.data.part import Batch, Part
+from linreg_jax.data.pipeline import overlapped
+from linreg_jax.data.typed import Frame
+
+Result = TypeVar("Result")
+
+_MAX_WORKERS = 8
+_log = logging.getLogger("linreg_jax")
+
+
+class Reader:
+    """Reads paths and frames, as often as needed. Files are opened when their turn comes."""
+
+    def __init__(self, sources: Sequence[Any], reading: Reading, wanted: Collection[str]) -> None:
+        self._sources = [rereadable(s) if isinstance(s, str | os.PathLike) else s for s in sources]
+        self._reading, self._wanted = reading, wanted
+        self._parts: dict[int, Part] = {}
+        self._cell_readers: dict[int, CellReader] = {}
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    def part(self, number: int) -> Part:
+        if number not in self._parts:
+            source = self._sources[number]
+            if isinstance(source, str | os.PathLike):
+                source = open_file(source, self._reading, self._wanted)
+            self._parts[number] = source if isinstance(source, Part) else Frame(source)
+        return self._parts[number]
+
+    def notes(self) -> list[str]:
+        readers: list[Part | CellReader] = [*self._parts.values(), *self._cell_readers.values()]
+        return [note for reader in readers for note in reader.notes]
+
+    def place(self, label: str, record: int) -> str:
+        part = next((part for part in self._parts.values() if part.label == label), None)
+        return f"{label}, data row {record + 1}" if part is None else part.place(record)
+
+    def read(
+        self,
+        names: Sequence[str],
+        then: Callable[[Batch, dict[str, Cells]], Result],
+        allowed: Collection[str] | None = None,
+    ) -> Iterator[Result]:
+        """Parse the named columns and pass each batch to `then`, on several threads, in order.
+
+        A part with a column that is not `allowed` is refused as one that does not belong.
+        """
+
+        def parse(item: tuple[Batch, CellReader]) -> Result:
+            batch, reader = item
+            return then(batch, {name: reader.read(batch, name) for name in names})
+
+        workers = min(pa.cpu_count(), _MAX_WORKERS)
+        return overlapped(parse, self._batches(names, allowed), workers)
+
+    def _batches(
+        self, names: Sequence[str], allowed: Collection[str] | None
+    ) -> Iterator[tuple[Batch, CellReader]]:
+        for number in range(len(self)):
+            part, start = self.part(number), 0
+            _check_columns(part, names, allowed)
+            for columns in part.batches(names):
+                batch = Batch(part, start, columns)
+                if batch.size == 0:
+                    continue
+                if number not in self._cell_readers:
+                    self._cell_readers[number] = CellReader(batch, self._reading)
+                start += batch.size
+                _log.debug("Reading %s: %s rows", part.label, f"{start:,}")
+                yield batch, self._cell_readers[number]
+
+
+def _check_columns(part: Part, names: Sequence[str], allowed: Collection[str] | None) -> None:
+    present = set(part.names)
+    for name in names:
+        if name not in present:
+            raise ValueError(f"{part.label}: {no_such_column(name, part.names)}")
+    if allowed is not None and (extra := sorted(present - {*allowed, *part.unnamed})):
+        raise ValueError(
+            f"{part.label} has columns that the first file lacks: {listed(extra)}. "
+            "Name the features with --feature, or leave this file out."
+        )

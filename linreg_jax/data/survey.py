@@ -1,0 +1,136 @@
+"""What a table's columns hold. Surveys merge, across batches, files and processes."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from linreg_jax.data import dates
+from linreg_jax.data.cells import Cells
+from linreg_jax.data.part import Batch
+
+MAX_SPELLINGS = 1000
+"""A profile keeps this many, which is enough to tell that there are too many levels."""
+
+Sighting = tuple[str, int, str]
+"""A cell that a message may point to: its part's label, its record and its text."""
+
+_CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]00+")
+
+
+@dataclasses.dataclass
+class Profile:
+    """One column."""
+
+    numbers: int = 0
+    words: int = 0
+    dates: int = 0
+    declared: str | None = None
+    whole: bool = True
+    spellings: dict[str, int] = dataclasses.field(default_factory=dict)
+    sightings: dict[str, Sighting] = dataclasses.field(default_factory=dict)
+    """The first "word", the first date that is "not dmy", the first number in each "unit %", …."""
+    codes: dict[str, int] = dataclasses.field(default_factory=dict)
+    """How often each extreme that may be a missing-value code occurs."""
+    low: float = math.inf
+    high: float = -math.inf
+    """The range of the values other than such codes."""
+
+    def add(self, other: "Profile") -> None:
+        self.numbers += other.numbers
+        self.words += other.words
+        self.dates += other.dates
+        self.declared = self.declared or other.declared
+        self.whole &= other.whole
+        if other.spellings and len(self.spellings) < MAX_SPELLINGS:
+            self.spellings = _summed(self.spellings, other.spellings)
+        self.sightings = other.sightings | self.sightings
+        self.codes = _summed(self.codes, other.codes)
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+
+
+def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> Profile:
+    def sighting(index: Any) -> Sighting:
+        return batch.part.label, batch.start + int(index), cells.text(index)
+
+    result = Profile(declared=cells.declared)
+    result.sightings = {f"unit {unit}": sighting(index) for unit, index in cells.units.items()}
+    absent = cells.missing if cells.words is None else cells.missing | cells.words
+    values = cells.numbers[~absent] if absent.any() else cells.numbers
+    result.numbers = len(values)
+    if len(values) and cells.declared != "nested":
+        result.whole = may_be_index and bool((values == np.floor(values)).all())
+        result.low, result.high, result.codes = _range_and_codes(values)
+    if cells.words is None:
+        return result
+
+    spellings, codes = cells.spellings
+    is_date = pc.match_substring_regex(spellings, dates.PATTERN).to_numpy(zero_copy_only=False)
+    is_date = is_date[codes] & cells.words
+    result.words, result.dates = int(cells.words.sum()), int(is_date.sum())
+    result.sightings["word"] = sighting(cells.words.argmax())
+    some = ~cells.missing & (codes <= 2 * MAX_SPELLINGS)
+    result.spellings = dict(itertools.islice(cells.count_spellings(some).items(), MAX_SPELLINGS))
+    if is_named and result.dates:
+        day_first, month_first = (cells.days(order) for order in dates.ORDERS)
+        found = {
+            "not dmy": np.isnan(day_first) & ~np.isnan(month_first),
+            "not mdy": np.isnan(month_first) & ~np.isnan(day_first),
+            "either": abs(day_first - month_first) > 0,
+        }
+        result.sightings |= {key: sighting(at.argmax()) for key, at in found.items() if at.any()}
+    return result
+
+
+def _range_and_codes(values: np.ndarray) -> tuple[float, float, dict[str, int]]:
+    low, high = float(values.min()), float(values.max())
+    codes = {}
+    for extreme in {low, high}:
+        if _CODE.fullmatch(text := repr(extreme).removesuffix(".0")):
+            others = values[values != extreme]
+            codes[text], values = len(values) - len(others), others
+    if codes:
+        low, high = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
+    return low, high, codes
+
+
+def _summed(a: dict[str, int], b: dict[str, int]) -> dict[str, int]:
+    return dict(Counter(a) + Counter(b)) if b else a
+
+
+@dataclasses.dataclass
+class Survey:
+    """All columns, and what became of the rows under the schema with which they were read."""
+
+    profiles: dict[str, Profile] = dataclasses.field(default_factory=dict)
+    rows: int = 0
+    blank: int = 0
+    dropped: int = 0
+    missing: dict[str, int] = dataclasses.field(default_factory=dict)
+    levels: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+    """Each category's spellings, among the rows that are kept."""
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def add(self, other: "Survey") -> None:
+        for name, theirs in other.profiles.items():
+            self.profiles.setdefault(name, Profile()).add(theirs)
+        self.rows += other.rows
+        self.blank += other.blank
+        self.dropped += other.dropped
+        self.missing = _summed(self.missing, other.missing)
+        for name, spellings in other.levels.items():
+            self.levels[name] = _summed(self.levels.get(name, {}), spellings)
+        self.notes += other.notes
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"profiles": {name: vars(p) for name, p in self.profiles.items()}}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Survey":
+        profiles = {name: Profile(**p) for name, p in fields["profiles"].items()}
+        return dataclasses.replace(cls(**fields), profiles=profiles)

@@ -1,0 +1,204 @@
+"""A table as a stream of numeric chunks.
+
+Which columns to use, and their levels, depends on all the rows, yet a large file should be read
+once. So the schema is guessed from the first rows, and each pass surveys what it reads. If the
+survey changes the schema, as when a level first appears late, that pass has to be repeated.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from linreg_jax.data.cells import Cells
+from linreg_jax.data.encoding import Chunk, Encoded, encode
+from linreg_jax.data.messages import quoted
+from linreg_jax.data.options import Reading, Request
+from linreg_jax.data.part import Batch
+from linreg_jax.data.planning import Plan, Planner, account_for_rows
+from linreg_jax.data.reader import Reader
+from linreg_jax.data.schema import MAX_LEVELS, Schema
+from linreg_jax.data.survey import Profile, Survey, profile
+from linreg_jax.data.totals import Totals
+
+Gather: TypeAlias = Callable[[Callable[[], Any]], list[Any]]
+"""Runs a function in every process, and gives each all the results, which are plain JSON."""
+
+SAMPLE_CELLS = 1 << 20
+"""A table with no more cells than this is parsed once and kept."""
+
+
+class _Parsed(NamedTuple):
+    batch: Batch
+    cells: dict[str, Cells]
+    profiles: dict[str, Profile]
+
+
+class Table:
+    def __init__(
+        self,
+        sources: Sequence[Any],
+        request: Request,
+        reading: Reading,
+        gather: Gather = lambda function: [function()],
+        schema: Schema | None = None,
+    ) -> None:
+        """Open a table. With a `schema`, its columns and levels are taken as they are."""
+        self._gather, self._fixed = gather, schema
+        self._plan = None if schema is None else Plan(schema, [], [])
+        self._settled, self._survey = False, Survey()
+        self._kept: list[Encoded] | None = None
+        self._types: set[pa.DataType] = set()
+
+        def header() -> list[list[str]] | None:
+            self._reader = Reader(sources, reading, {*request.targets, *request.features})
+            return [self._reader.part(0).names, self._reader.part(0).unnamed] if sources else None
+
+        columns, unnamed = next(filter(None, gather(header)))
+        self._planner = Planner(request, reading, columns, unnamed)
+        self._allowed = columns if self._planner.chooses else None
+        self._guess_schema()
+
+    @property
+    def plan(self) -> Plan:
+        assert self._plan is not None
+        return self._plan
+
+    @property
+    def single_precision(self) -> bool:
+        """Whether a column was stored as float32, and so was rounded more coarsely."""
+        return any(self._gather(lambda: bool(self._types & {pa.float32(), pa.float16()})))
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Make one pass. If `settle` then returns False, the pass was void."""
+        if self._kept is not None:
+            batches: Iterable[Encoded] = self._kept
+        elif self._settled:
+            schema = self.plan.schema
+            batches = self._reader.read(
+                [column.name for column in schema.columns],
+                lambda batch, cells: encode(batch, cells, schema, settled=True),
+            )
+        else:
+            batches = self._surveying(self._read(self._digest), whole=True)
+        return (chunk for batch in batches for chunk in batch.chunks())
+
+    def settle(self) -> bool:
+        """Revise the schema by the last pass, and tell whether it stood."""
+        if not self._settled and self._revise(self._survey.to_json):
+            self._settled = True
+            account_for_rows(self._merged, self.plan)
+            self.plan.decisions[:0] = _first_few(self._merged.notes)
+        return self._settled
+
+    def _guess_schema(self) -> None:
+        sample: list[_Parsed] = []
+
+        def read_sample() -> bool:
+            with contextlib.closing(self._read(lambda parsed: parsed)) as batches:
+                cells = 0
+                for parsed in batches:
+                    sample.append(parsed)
+                    if (cells := cells + parsed.batch.size * len(parsed.cells)) > SAMPLE_CELLS:
+                        return False
+            return True
+
+        whole = all(self._gather(read_sample))
+        kept: list[Encoded] = []
+
+        def survey_sample() -> dict[str, Any]:
+            kept[:] = self._surveying(map(self._digest, sample), whole)
+            return self._survey.to_json()
+
+        def survey_all() -> dict[str, Any]:
+            for _ in self._surveying(self._read(self._digest), whole=True):
+                pass
+            return self._survey.to_json()
+
+        try:
+            while not self._revise(survey_sample):
+                pass
+        except ValueError:
+            if whole:
+                raise
+            self._plan = None if self._fixed is None else self._plan
+            self._revise(survey_all)  # the first rows may mislead, so all of them decide
+        if whole:
+            self.settle()
+            self._kept = [batch._replace(schema=self.plan.schema) for batch in kept]
+
+    def _revise(self, local_survey: Callable[[], dict[str, Any]]) -> bool:
+        self._merged = Survey()
+        for theirs in self._gather(local_survey):
+            self._merged.add(Survey.from_json(theirs))
+        if self._fixed is not None:
+            return True
+        before = self._plan
+        self._plan = self._planner.plan(self._merged, lambda at: self._reader.place(*at[:2]))
+        return before is not None and before.schema == self._plan.schema
+
+    def _read(self, then: Callable[[_Parsed], Any]) -> Any:
+        planner = self._planner
+
+        def profiled(batch: Batch, cells: dict[str, Cells]) -> Any:
+            profiles = {
+                name: profile(column, batch, name in planner.named, planner.may_be_index(name))
+                for name, column in cells.items()
+            }
+            return then(_Parsed(batch, cells, profiles))
+
+        return self._reader.read(planner.needed, profiled, self._allowed)
+
+    def _digest(self, parsed: _Parsed) -> tuple[_Parsed, Survey, Encoded | None]:
+        """Encode a batch by the present schema, and count what becomes of its rows."""
+        batch, cells, profiles = parsed
+        blank = int(batch.blank().sum())
+        survey = Survey(profiles, rows=batch.size - blank, blank=blank)
+        if self._plan is None:
+            return parsed, survey, None
+        schema = self._plan.schema
+        encoded = encode(batch, cells, schema, settled=self._fixed is not None)
+        lacking = [cells[column.name].missing for column in schema.columns]
+        if not encoded.complete.all():
+            survey.dropped = int(np.logical_or.reduce(lacking).sum()) - blank
+            counts = (int(missing.sum()) - blank for missing in lacking)
+            survey.missing = {c.name: n for c, n in zip(schema.columns, counts, strict=True) if n}
+        for column in schema.columns:
+            if column.kind == "category":
+                survey.levels[column.name] = cells[column.name].count_spellings(encoded.complete)
+        return parsed, survey, encoded
+
+    def _surveying(
+        self, digests: Iterable[tuple[_Parsed, Survey, Encoded | None]], whole: bool
+    ) -> Iterator[Encoded]:
+        self._survey = Survey()
+        for _, of_one_part in itertools.groupby(digests, lambda digest: digest[0].batch.part):
+            totals = Totals()
+            for (batch, cells, _), survey, encoded in of_one_part:
+                totals.add(batch, cells)
+                self._survey.add(survey)
+                self._check_levels()
+                if encoded is not None:
+                    self._types |= {
+                        cells[column.name].raw.type for column in encoded.schema.columns
+                    }
+                    yield encoded
+            if whole:
+                totals.check()
+        self._survey.notes = self._reader.notes()
+
+    def _check_levels(self) -> None:
+        for name, spellings in self._survey.levels.items():
+            if len(spellings) > MAX_LEVELS:
+                raise ValueError(
+                    f"The category {quoted(name)} has over {MAX_LEVELS:,} levels, which is the "
+                    "limit. Leave it out, or group its levels."
+                )
+
+
+def _first_few(notes: list[str], limit: int = 10) -> list[str]:
+    more = [f"{len(notes) - limit:,} more such notes on how the files were read."]
+    return notes if len(notes) <= limit else notes[:limit] + more

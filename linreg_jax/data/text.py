@@ -1,0 +1,207 @@
+"""Text files: separated by commas, semicolons, tabs, bars or runs of spaces."""
+
+import codecs
+import contextlib
+import csv
+import io
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import chardet
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from linreg_jax.data.layout import Line, find_layout, ragged, usual_width
+from linreg_jax.data.messages import quoted
+from linreg_jax.data.numbers import looks_numeric
+from linreg_jax.data.options import Reading
+from linreg_jax.data.part import Part, batch_rows
+
+MAX_LINE = 1 << 22
+
+_SEPARATORS = "\t;|, "
+_SAMPLE_BYTES = 1 << 18
+_SAMPLE_LINES = 200
+_BLOCK_BYTES = 1 << 21
+_BLANK = " \t\r\n\x1a"
+
+
+class TextFile(Part):
+    written = True
+
+    def __init__(
+        self, label: str, path: Path, gzipped: bool, reading: Reading, wanted: Collection[str]
+    ) -> None:
+        self.label, self._path, self._gzipped = label, path, gzipped
+        with self._explained(), self._bytes() as stream:
+            found = reading.encoding or chardet.detect(stream.read(_SAMPLE_BYTES))["encoding"]
+        if found is None:
+            raise ValueError(f"{label} is not a table in text, Parquet or xlsx form.")
+        self._encoding = codecs.lookup(found).name
+        if self._encoding in ("ascii", "utf-8", "utf-8-sig"):
+            self._encoding = "utf-8-sig"
+        with self._explained(), self._text() as text:
+            sample = self._sample(text)
+            self._separator = _find_separator(sample)
+            lines = list(_split(sample, self._separator))
+        self._layout = find_layout(label, lines, reading, wanted)
+        notes = [] if self._encoding == "utf-8-sig" else [f"{label}: read as {found}."]
+        notes += self._layout.notes
+        super().__init__(label, self._layout.header, notes, self._layout.has_header)
+        self.natural_mark = "." if self._separator in ", " else None
+
+    @property
+    def header_place(self) -> str:
+        return f"{self.label}, row {self._layout.skip}"
+
+    def _bytes(self) -> pa.NativeFile:
+        return pa.input_stream(self._path, compression="gzip" if self._gzipped else None)
+
+    def _text(self) -> io.TextIOWrapper:
+        return io.TextIOWrapper(self._bytes(), self._encoding)
+
+    def _sample(self, text: io.TextIOWrapper) -> list[str]:
+        lines: list[str] = []
+        size = 0
+        while len(lines) < _SAMPLE_LINES and size < MAX_LINE and (line := text.readline(MAX_LINE)):
+            if len(line) == MAX_LINE:
+                raise ValueError(f"{self.label} has a line of over {MAX_LINE:,} characters.")
+            lines.append(line)
+            size += len(line)
+        return lines
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError:
+            raise ValueError(
+                f"{self.label} is not {self._encoding.removesuffix('-sig')} throughout. "
+                "Name its encoding, as in --encoding cp1252."
+            ) from None
+        except csv.Error:
+            raise ValueError(
+                f"{self.label} has a quote that never closes, or a huge cell."
+            ) from None
+        except OSError as error:
+            raise ValueError(f"{self.label} is damaged or cut short: {error}") from None
+
+    def _records(self) -> Iterator[Line]:
+        """Read the data again, slowly, to learn the line of each record."""
+        with self._explained(), self._text() as text:
+            for line in _split(text, self._separator):
+                blank = len(line.cells) <= 1 and not "".join(line.cells).strip(_BLANK)
+                if line.first > self._layout.skip and not (blank and len(self.names) > 1):
+                    yield line
+
+    def place(self, record: int) -> str:
+        line = next(itertools.islice(self._records(), record, None), None)
+        return self.label if line is None else f"{self.label}, row {line.first}"
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
+        try:
+            with self._explained():
+                for columns in self._spaced() if self._separator == " " else self._separated():
+                    yield dict(zip(self.names, columns, strict=True))
+        except pa.ArrowInvalid as error:
+            for line in self._records():
+                if len(line.cells) != len(self.names):
+                    raise ValueError(ragged(self.label, line, len(self.names))) from None
+            if next(self._records(), None) is not None:
+                raise ValueError(f"{self.label} cannot be read: {error}") from None
+
+    def _separated(self) -> Iterator[list[pa.Array]]:
+        read = pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=max(_BLOCK_BYTES, min(len(self.names) << 14, 1 << 26)),
+            skip_rows=self._layout.skip,
+            column_names=self.names,
+            encoding="utf8" if self._encoding == "utf-8-sig" else self._encoding,
+        )
+        parse = pyarrow.csv.ParseOptions(
+            delimiter=self._separator,
+            newlines_in_values=True,
+            ignore_empty_lines=len(self.names) > 1,
+            invalid_row_handler=lambda row: "error" if row.text.strip(_BLANK) else "skip",
+        )
+        convert = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(self.names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        )
+        start = 0
+        with self._bytes() as stream, pyarrow.csv.open_csv(stream, read, parse, convert) as reader:
+            for batch in reader:
+                self._check_quotes(batch.columns[-1], start)
+                start += len(batch)
+                yield batch.columns
+
+    def _check_quotes(self, last_column: pa.Array, start: int) -> None:
+        """Refuse a quote that swallows rows. In any column but the last it makes a ragged row."""
+        cell = f"[^{self._separator}\r\n]*"
+        whole_row = rf"[\r\n]{cell}([{self._separator}]{cell}){{{min(len(self.names) - 1, 99)}}}"
+        if not pc.any(pc.match_substring_regex(last_column, r"[\r\n]")).as_py():
+            return
+        swallowing = pc.indices_nonzero(pc.match_substring_regex(last_column, whole_row))
+        for index in swallowing.to_pylist():
+            text = last_column[index].as_py()
+            if any(map(looks_numeric, text.splitlines()[1].split(self._separator))):
+                raise ValueError(
+                    f"{self.place(start + index)}: a quote opens and does not close, so that "
+                    f"{quoted(text)} runs over the rows below. Close it or remove it."
+                )
+
+    def _spaced(self) -> Iterator[list[pa.Array]]:
+        width = len(self.names)
+        with self._text() as text:
+            lines = itertools.islice(text, self._layout.skip, None)
+            while block := list(itertools.islice(lines, batch_rows(width))):
+                trimmed = pc.utf8_trim(pa.array(block, pa.string()), _BLANK)
+                trimmed = trimmed.filter(pc.not_equal(trimmed, ""))
+                rows = pc.ascii_split_whitespace(trimmed)
+                if pc.any(pc.match_substring(trimmed, '"')).as_py():
+                    rows = pa.array([line.cells for line in _split(trimmed.to_pylist(), " ")])
+                if pc.any(pc.not_equal(pc.list_value_length(rows), width)).as_py():
+                    raise pa.ArrowInvalid("a row is ragged")
+                cells = rows.flatten()
+                yield [cells.take(np.arange(j, len(cells), width)) for j in range(width)]
+
+
+def _split(text: Iterable[str], separator: str) -> Iterator[Line]:
+    spaced = separator == " "
+    if spaced:
+        text = (line.replace("\t", " ").strip(_BLANK) for line in text)
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=spaced)
+    first = 1
+    for cells in reader:
+        yield Line(first, reader.line_num, cells)
+        first = reader.line_num + 1
+
+
+def _find_separator(sample: Sequence[str]) -> str:
+    """Choose the separator that gives rows of one width, with the most numbers in them."""
+
+    def score(separator: str) -> float:
+        lines = [line for line in _split(sample, separator) if "".join(line.cells).strip()]
+        lines = lines[len(lines) // 2 :]
+        if not lines or (width := usual_width(lines)) == 1:
+            return 0
+        even = [line.cells for line in lines if len(line.cells) == width]
+        cells = [cell.strip() for row in even[:20] for cell in row[:100] if cell.strip()]
+        numeric = sum(looks_numeric(c) and c[-1] != "," for c in cells) / max(len(cells), 1)
+        if separator == " ":  # spaces are in most text, so they must do clearly better
+            return len(even) / len(lines) * (0.5 + numeric) - 0.1 if numeric else 0
+        return len(even) / len(lines) * (0.5 + numeric)
+
+    def safe_score(separator: str) -> float:
+        try:
+            return score(separator)
+        except csv.Error:
+            return 0
+
+    scores = {separator: safe_score(separator) for separator in _SEPARATORS}
+    best = max(scores, key=scores.__getitem__)
+    return best if scores[best] > 0 else ","

@@ -1,0 +1,105 @@
+"""One sheet of a workbook, as the text that its cells hold."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import python_calamine
+
+from linreg_jax.data.layout import Line, find_layout
+from linreg_jax.data.messages import listed, quoted
+from linreg_jax.data.options import Reading
+from linreg_jax.data.part import Part, batch_rows
+
+MAX_UNPACKED_BYTES = 1 << 30
+MAX_CELLS = 50_000_000
+
+_SAMPLE_ROWS = 200
+
+
+class Workbook(Part):
+    written = True
+
+    def __init__(self, label: str, path: Path, reading: Reading, wanted: Collection[str]) -> None:
+        try:
+            _check_size(label, path)
+            with path.open("rb") as file:
+                rows, notes = _read_sheet(label, python_calamine.load_workbook(file), reading.sheet)
+        except (python_calamine.CalamineError, zipfile.BadZipFile, zlib.error) as error:
+            raise ValueError(f"{label} is damaged, or is not an xlsx workbook: {error}") from None
+        lines = [
+            Line(i + 1, i + 1, [_text(cell) or "" for cell in row])
+            for i, row in enumerate(rows[:_SAMPLE_ROWS])
+        ]
+        layout = find_layout(label, lines, reading, wanted)
+        self._skip, self._rows = layout.skip, rows[layout.skip :]
+        super().__init__(label, layout.header, notes + layout.notes, layout.has_header)
+
+    @property
+    def header_place(self) -> str:
+        return f"{self.label}, row {self._skip}"
+
+    def place(self, record: int) -> str:
+        return super().place(self._skip + record)
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
+        size = batch_rows(len(self.names))
+        for start in range(0, len(self._rows), size):
+            columns = zip(*self._rows[start : start + size], strict=True)
+            yield {name: _array(cells) for name, cells in zip(self.names, columns, strict=True)}
+
+
+def _array(cells: Sequence[Any]) -> pa.Array:
+    if all(type(cell) in (int, float) or cell == "" for cell in cells):
+        return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
+    return pa.array([_text(cell) for cell in cells], pa.string())
+
+
+def _text(cell: Any) -> str | None:
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) or None
+
+
+def _read_sheet(
+    label: str, book: python_calamine.CalamineWorkbook, name: str | None
+) -> tuple[list[list[Any]], list[str]]:
+    names = book.sheet_names
+    if name is not None and name not in names:
+        raise ValueError(f"{label} has no sheet {quoted(name)}. Its sheets are {listed(names)}.")
+    visible = python_calamine.SheetVisibleEnum.Visible
+    for sheet in [name] if name else [s.name for s in book.sheets_metadata if s.visible == visible]:
+        if rows := book.get_sheet_by_name(sheet).to_python(skip_empty_area=False):
+            note = f"{label}: read the sheet {quoted(sheet)} of {listed(names)}. See --sheet."
+            return rows, [note] if name is None and len(names) > 1 else []
+    return [], []
+
+
+def _check_size(label: str, path: Path) -> None:
+    """Refuse before unpacking. A sheet is held as a rectangle that reaches its farthest cell."""
+    with zipfile.ZipFile(path) as archive:
+        if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
+            raise ValueError(
+                f"{label} unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED_BYTES:,}. "
+                "Save it as CSV."
+            )
+        for member in archive.namelist():
+            if "worksheets/" not in member:
+                continue
+            rows = columns = 0
+            with archive.open(member) as sheet:
+                while text := sheet.read(1 << 24):
+                    letters = set(re.findall(rb'c r="([A-Z]{1,3})', text))
+                    columns = max([columns, *map(_column_number, letters)])
+                    rows = max([rows, *map(int, re.findall(rb'row r="(\d{1,9})', text))])
+            if rows * columns > MAX_CELLS:
+                raise ValueError(
+                    f"{label} has a sheet that reaches row {rows:,} and column {columns:,}, and "
+                    f"the limit is {MAX_CELLS:,} cells. Clear stray cells, or save it as CSV."
+                )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))

@@ -1,0 +1,142 @@
+"""Arrays and streams of arrays as sources."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from linreg_jax.core.arrays import Rows
+from linreg_jax.core.features import Terms
+from linreg_jax.core.passes import block_rows
+from linreg_jax.data.schema import Schema
+from linreg_jax.fitting import cluster
+from linreg_jax.fitting.checks import checked_rows
+from linreg_jax.fitting.source import EPS, SINGLE_EPS, Source, joined, take_rows
+
+KEPT_BYTES = 1 << 26
+"""A stream of up to this size is kept, so that it can be read again whatever it is."""
+
+
+class _Numeric(Source):
+    def _describe(self, first: Callable[[], tuple[Rows, bool] | None]) -> None:
+        """Learn the columns from the first rows, on which all processes must agree."""
+
+        def shape() -> list[Any] | None:
+            if (found := first()) is None:
+                return None
+            (x, y, _), one_target = found
+            if not isinstance(x, np.ndarray):
+                self.device = next(iter(x.sharding.device_set))
+                self.is_global = not x.is_fully_addressable
+                self.may_be_copies = not self.is_global
+            single = x.dtype.kind in "fV" and x.dtype.itemsize < 8
+            return [x.shape[1], [] if one_target else [y.shape[1]], single]
+
+        shapes = [found for found in cluster.gather(shape) if found]
+        if not shapes:
+            raise ValueError("There are no rows to fit.")
+        features, targets, _ = shapes[0]
+        if any(found[:2] != shapes[0][:2] for found in shapes):
+            raise ValueError("The processes have different numbers of columns.")
+        self.schema = Schema.for_arrays(Terms(features).count, tuple(targets))
+        self.one_target = not targets
+        self.input_eps = SINGLE_EPS if any(found[2] for found in shapes) else EPS
+
+
+class Arrays(_Numeric):
+    """An array is a stream of one chunk."""
+
+    def __init__(self, x: Any, y: Any, weights: Any) -> None:
+        def first() -> tuple[Rows, bool] | None:
+            self._rows, one_target = checked_rows(x, y, weights)
+            return (self._rows, one_target) if len(self._rows.x) else None
+
+        self._describe(first)
+
+    def chunks(self) -> Iterator[Rows]:
+        return iter([self._rows] if len(self._rows.x) else [])
+
+
+class Stream(_Numeric):
+    """Batches of (x, y) or (x, y, weights), or a function that gives them afresh."""
+
+    def __init__(self, batches: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
+        self._batches = batches
+        self._kept: list[Rows] | None = []
+        self._first: tuple[Rows, bool] | None = None
+        self._count: int | None = None
+        self._unread = self._read()
+
+        def first() -> tuple[Rows, bool] | None:
+            self.head(0)
+            return self._first
+
+        self._describe(first)
+
+    @property
+    def rereadable(self) -> bool:
+        again = self._kept is not None or not isinstance(self._batches, Iterator)
+        return all(cluster.gather(lambda: again))
+
+    def head(self, rows: float) -> tuple[list[Rows], bool]:
+        if self._kept is None:
+            return super().head(rows)
+        taken, whole = take_rows(itertools.chain(self._kept, self._unread), rows)
+        self._kept = max(self._kept, taken, key=len)
+        return taken, whole
+
+    def chunks(self) -> Iterator[Rows]:
+        if self._kept is None:
+            yield from self._read()
+            return
+        yield from self._kept
+        size = sum(chunk.x.nbytes + chunk.y.nbytes for chunk in self._kept)
+        for chunk in self._unread:
+            size += chunk.x.nbytes + chunk.y.nbytes
+            self._kept = None if self._kept is None or size > KEPT_BYTES else [*self._kept, chunk]
+            yield chunk
+
+    def _read(self) -> Iterator[Rows]:
+        """Join small batches into blocks."""
+        waiting: list[Rows] = []
+        count = held = 0
+        for rows in self._checked():
+            waiting.append(rows)
+            count, held = count + len(rows.x), held + len(rows.x)
+            if held >= block_rows(rows.x.shape[1]) or not isinstance(rows.x, np.ndarray):
+                yield joined(waiting)
+                waiting, held = [], 0
+        if waiting:
+            yield joined(waiting)
+        if self._count not in (None, count):
+            raise ValueError(
+                f"This fit needs a second pass, but the stream gave {count:,} rows after giving "
+                f"{self._count:,}. Pass a function that returns the same batches each time."
+            )
+        self._count = count
+
+    def _checked(self) -> Iterator[Rows]:
+        batches = self._batches if isinstance(self._batches, Iterable) else self._batches()
+        for number, batch in enumerate(batches):
+            where = f"Batch {number}: "
+            if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+                raise ValueError(f"{where}with no y, the data must be batches of (x, y).")
+            rows, one_target = checked_rows(*batch, where=where)
+            if not len(rows.x):
+                continue
+            if self._first is None:
+                self._first, self._header = (rows, one_target), getattr(batch[0], "columns", ())
+            if _form(rows) != _form(self._first[0]):
+                raise ValueError(
+                    f"{where}it has {_form(rows)}, but the first had {_form(self._first[0])}."
+                )
+            if list(getattr(batch[0], "columns", ())) != list(self._header):
+                raise ValueError(f"{where}its columns differ in name or order from the first's.")
+            # The stream may refill its buffers while we still compute on them.
+            yield rows.apply(lambda a: a.copy() if isinstance(a, np.ndarray) else a)
+
+
+def _form(rows: Rows) -> str:
+    weights = "no weights" if rows.weights is None else "weights"
+    return f"{rows.x.shape[1]} features, {rows.y.shape[1]} targets and {weights}"

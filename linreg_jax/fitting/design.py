@@ -1,0 +1,76 @@
+"""The columns that are fitted: a schema's features, and the powers taken of them."""
+
+import dataclasses
+import functools
+from collections import Counter
+
+import numpy as np
+
+from linreg_jax.core.features import Basis, Terms
+from linreg_jax.core.moments import Moments
+from linreg_jax.core.passes import Pass
+from linreg_jax.core.twofloat import power_of_two
+from linreg_jax.data.schema import Schema
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Design:
+    schema: Schema
+    basis: Basis
+    one_target: bool
+    input_eps: float
+
+    def _key(self) -> tuple[object, ...]:
+        return (
+            self.schema,
+            self.basis.terms,
+            self.basis.centre.tobytes(),
+            self.basis.scale.tobytes(),
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Design) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The name of each entry of θ, no two alike."""
+        seen: Counter[str] = Counter()
+        names = []
+        for name in ["intercept", *self.basis.terms.names(self.schema.names)]:
+            seen[name] += 1
+            names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+        return names
+
+    @property
+    def targets(self) -> list[str]:
+        return [target.name for target in self.schema.targets]
+
+
+def pass_for(basis: Basis, extremes: bool = False) -> Pass:
+    return Pass((basis,) if basis.terms.degree > 1 else (), basis.terms.count, extremes)
+
+
+def terms_for(schema: Schema, degree: int) -> Terms:
+    return Terms(len(schema.names), degree, schema.categories)
+
+
+def basis_for(terms: Terms, moments: Moments, taken_in: Basis, centred: bool) -> Basis:
+    """Choose a centre and a scale for each feature, from moments in an earlier basis."""
+    n = terms.features
+    mean = taken_in.centre + taken_in.scale * moments.mean[:n]
+    sd = taken_in.scale * np.sqrt(np.maximum(moments.covariance.diagonal()[:n], 0))
+    if not centred:
+        return Basis(np.zeros(n), power_of_two(np.hypot(mean, sd)), terms)
+    scale = power_of_two(np.where(sd > 1e-16 * abs(mean), sd, abs(mean)))
+    # A centre of few bits is the same number in float32.
+    return Basis(np.round(16 * mean / scale) / 16 * scale, scale, terms)
+
+
+def is_close(basis: Basis, ideal: Basis) -> bool:
+    if basis is ideal:
+        return True
+    centred = abs(basis.centre - ideal.centre) <= ideal.scale / 2
+    return bool((centred & (abs(np.log2(basis.scale / ideal.scale)) <= 8)).all())

@@ -1,0 +1,95 @@
+"""Put into words what a fit found out about the data and about its own result."""
+
+import math
+
+import numpy as np
+
+from linreg_jax.core.status import Status
+from linreg_jax.data.messages import counted, listed, quoted
+from linreg_jax.fitting.design import Design
+from linreg_jax.fitting.directed import stable_limit
+from linreg_jax.fitting.factor import Factor
+from linreg_jax.fitting.reduction import Reduced
+from linreg_jax.fitting.solvers import Descent, History
+
+
+def about_columns(
+    reduced: Reduced, design: Design, rows: int, intercept: bool, penalised: bool
+) -> list[str]:
+    cautions, count = [], design.basis.terms.count
+    if rows < count + intercept and not penalised:
+        cautions.append(
+            f"{counted(rows, 'row')} cannot determine {count + intercept:,} parameters. This is "
+            "one of many equally good fits. Add rows, use fewer features, or set l2."
+        )
+    if len(reduced.factor.columns) < count:
+        left_out = np.setdiff1d(np.arange(count), reduced.factor.columns)
+        constant = reduced.constant[left_out] & (
+            penalised | (left_out < design.basis.terms.features)
+        )
+        for columns, what in (
+            (left_out[constant], "Constant"),
+            (left_out[~constant], "Redundant, as earlier columns explain them"),
+        ):
+            if len(columns):
+                names = listed([design.names[1 + column] for column in columns])
+                cautions.append(f"{what}, so given the coefficient 0: {names}.")
+    if reduced.error > 1e-9:
+        digits = round(-math.log10(reduced.error))
+        cautions.append(
+            f"The data could be read only once, which leaves about {digits} correct digits. "
+            "Pass a function that returns the batches afresh for more."
+        )
+    return cautions
+
+
+def about_leaks(theta: np.ndarray, r2: np.ndarray, factor: Factor, design: Design) -> list[str]:
+    """Point out a target that is only a sum of other columns, such as a total or another unit."""
+    cautions = []
+    for target in np.flatnonzero(r2 > 1 - 1e-12):
+        effects = abs(theta[1 + factor.columns, target]) * factor.sd / factor.y_sd[target]
+        names = listed([design.names[1 + column] for column in factor.columns[effects > 1e-5]])
+        cautions.append(
+            f"{quoted(design.targets[target])} is given exactly by {names}. If it was computed "
+            "from them, or they from it, leave them out with --drop."
+        )
+    return cautions
+
+
+def about_descent(history: History, solver: Descent, curvature: float | None) -> list[str]:
+    if history.status == Status.CONVERGED:
+        return []
+    distance = "this loss gives no measure of how far the optimum is"
+    if math.isfinite(history.distance):
+        distance = (
+            f"its predictions are {history.distance:.2g} standard deviations of the target from "
+            "the optimum's"
+        )
+    if solver.batch_size is not None:
+        advice = "Mini-batches at a fixed α stay noisy: use a smaller α, or a schedule that decays."
+    elif history.status == Status.OSCILLATING:
+        advice = "Use a smaller α, or more steps."
+    elif curvature is not None and history.alpha * curvature < 1:
+        advice = f"Use more steps, or a larger α: it is stable up to {stable_limit(curvature)}."
+    else:
+        advice = "Use more steps, or leave α and the steps to fit."
+    return [
+        f"Descent stopped {history.status.name.lower()} after {counted(history.steps, 'step')} at "
+        f"α = {history.alpha:g}: {distance}. {advice}"
+    ]
+
+
+def why_no_uncertainty(
+    penalised: bool, solver: Descent, history: History | None, dof: int, reduced: Reduced
+) -> str | None:
+    if penalised:
+        return "a penalty biases the coefficients, so the usual formulas do not hold"
+    if solver.loss is not None:
+        return "the formulas hold for squared error, not for another loss"
+    if history is not None and history.status != Status.CONVERGED:
+        return "descent stopped short of the optimum"
+    if dof <= 0:
+        return "no residual degrees of freedom are left"
+    if not reduced.residual_known:
+        return "the fit is so nearly exact that one pass cannot measure its residuals"
+    return None

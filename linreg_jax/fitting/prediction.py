@@ -1,0 +1,126 @@
+"""Predict from arrays and tables, a block at a time."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from linreg_jax.core.arrays import Rows
+from linreg_jax.core.passes import block_rows
+from linreg_jax.data.options import Reading
+from linreg_jax.fitting.checks import numeric
+from linreg_jax.fitting.design import Design
+from linreg_jax.fitting.inference import Uncertainty
+from linreg_jax.fitting.notes import Notes
+from linreg_jax.fitting.opening import Data, open_source, table_parts
+from linreg_jax.fitting.source import joined
+
+Interval: TypeAlias = Literal["prediction", "confidence"]
+
+
+class Predictions(NamedTuple):
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+class Sample(NamedTuple):
+    """Some of the data's rows: their numeric features, their targets and their predictions."""
+
+    x: np.ndarray
+    y: np.ndarray
+    predicted: np.ndarray
+
+
+def check_level(level: float) -> float:
+    if not 0 < level < 1:
+        raise ValueError(f"level is {level}. It must lie between 0 and 1, such as 0.95.")
+    return level
+
+
+@dataclasses.dataclass
+class Predictor:
+    """Gives arrays of shape (1, rows, targets), or (3, rows, targets) with an interval's bounds."""
+
+    design: Design
+    theta: np.ndarray
+    uncertainty: Uncertainty | None = None
+    noise: np.ndarray | float = 0.0
+    quantile: float = 0.0
+    notes: Notes = dataclasses.field(default_factory=Notes)
+
+    def all(self, data: Data, reading: Reading | None) -> np.ndarray:
+        if table_parts(data) is None:
+            return self._of_array(self._checked(data))
+        return np.concatenate([self._empty(0), *self.batches(data, reading)], axis=1)
+
+    def batches(self, table: Data, reading: Reading | None = None) -> Iterator[np.ndarray]:
+        """Predict a table in order, with NaN where a row lacks a value. Then set `notes`."""
+        from linreg_jax.data.inputs import Inputs  # pyarrow loads only for tables
+
+        schema = self.design.schema.for_prediction()
+        inputs = Inputs(table_parts(table) or [], schema, reading or Reading())
+        for batch in inputs:
+            results = self._empty(len(batch.complete))
+            found = [self._of_array(chunk.x) for chunk in batch.chunks()]
+            results[:, batch.complete] = np.concatenate([self._empty(0), *found], axis=1)
+            yield results
+        self.notes = Notes(inputs.decisions(), inputs.cautions())
+
+    def sample(self, x: Data, y: Any, rows: int, reading: Reading | None) -> Sample:
+        """Keep the rows that draw the lowest random keys, in one pass and bounded memory."""
+        source = open_source(x, y, {"reading": reading}, self.design.schema)
+        random, n, k = (
+            np.random.default_rng(0),
+            self.design.basis.terms.features,
+            self.theta.shape[1],
+        )
+        kept = Rows(np.empty((0, n)), np.empty((0, k)), np.empty(0))
+        for chunk in source.chunks():
+            keys = random.random(len(chunk.x))
+            present = (
+                np.arange(len(keys)) if chunk.weights is None else np.flatnonzero(chunk.weights)
+            )
+            best = present[_lowest(keys[present], rows)]
+            both = joined(
+                [kept, Rows(self._checked(chunk.x[best]), np.asarray(chunk.y[best]), keys[best])]
+            )
+            kept = both.take(_lowest(both.weights, rows))
+        return Sample(kept.x, kept.y, self._of_array(kept.x)[0])
+
+    def _empty(self, rows: int) -> np.ndarray:
+        return np.full((3 if self.uncertainty else 1, rows, self.theta.shape[1]), np.nan)
+
+    def _checked(self, data: Data) -> np.ndarray:
+        x, n = np.asarray(numeric(data, "x")), self.design.basis.terms.features
+        if x.ndim < 2:  # one feature's values, or else one row
+            x = x.reshape(-1, 1) if n == 1 else x.reshape(1, -1)
+        if x.ndim != 2 or x.shape[1] != n:
+            raise ValueError(f"x has the shape {np.shape(data)}, but the model has {n} features.")
+        return x
+
+    def _of_array(self, x: np.ndarray) -> np.ndarray:
+        size = block_rows(len(self.theta))
+        copies = self.uncertainty or self.design.basis.terms.degree > 1 or x.dtype != np.float64
+        if len(x) <= size or not copies:
+            return self._of_block(x)
+        return np.concatenate(
+            [self._of_block(x[i : i + size]) for i in range(0, len(x), size)], axis=1
+        )
+
+    def _of_block(self, x: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            x = self.design.basis.expand(x.astype(np.float64, copy=False))
+            mean = x @ self.theta[1:]
+            mean += self.theta[0]
+            if self.uncertainty is None:
+                return mean[None]
+            margin = self.quantile * np.hypot(self.uncertainty.of_mean(x), self.noise)
+            return np.array([mean, mean - margin, mean + margin])
+
+
+def _lowest(keys: Any, count: int) -> np.ndarray:
+    return (
+        np.sort(np.argpartition(keys, count)[:count]) if len(keys) > count else np.arange(len(keys))
+    )

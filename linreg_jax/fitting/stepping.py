@@ -1,0 +1,66 @@
+"""Drive the core's step from the host, in blocks, so that no count of steps compiles again."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from linreg_jax.core import loop
+from linreg_jax.core.loop import Method, Objective, State
+
+MAX_BLOCK = 256
+
+
+@functools.cache
+def _cpu() -> Any:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves it out
+        return None
+
+
+@contextlib.contextmanager
+def host_precision() -> Iterator[None]:
+    """Step in float64 on the CPU. A GPU is slower at steps this small, and a TPU lacks float64."""
+    with jax.enable_x64(True), jax.default_device(_cpu()):
+        yield
+
+
+@jax.jit
+def start(method: Method, alphas: Any, theta: Any) -> State:
+    return jax.vmap(lambda alpha: loop.start(method, alpha, theta))(alphas)
+
+
+@jax.jit
+def advance(
+    objective: Objective, method: Method, alphas: Any, states: State, steps: Any
+) -> tuple[State, jax.Array]:
+    """Take up to MAX_BLOCK steps for each α. Give the states, and J before each step."""
+
+    def step(index: jax.Array, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
+        states, cost, _ = jax.vmap(functools.partial(loop.step, objective, method))(
+            alphas, carry[0]
+        )
+        return states, carry[1].at[:, index].set(cost)
+
+    return jax.lax.fori_loop(0, steps, step, (states, jnp.zeros((len(alphas), MAX_BLOCK))))
+
+
+@jax.jit
+def _plain(
+    objective: Objective, alphas: Any, theta: Any, steps: Any
+) -> tuple[jax.Array, jax.Array]:
+    states, costs = advance(objective, Method(), alphas, start(Method(), alphas, theta), steps)
+    return states.theta, costs
+
+
+def plain_steps(
+    objective: Objective, alphas: np.ndarray, theta: np.ndarray, steps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Take plain steps from one θ for each α. Give each one's θ, and J before each step."""
+    thetas, costs = _plain(objective, alphas, theta, steps)
+    return np.asarray(thetas), np.asarray(costs)[:, :steps]

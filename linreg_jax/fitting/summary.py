@@ -1,0 +1,150 @@
+"""A model as a table, for a terminal and for a page."""
+
+import html
+import math
+import unicodedata
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from linreg_jax.core.status import Status
+from linreg_jax.data.messages import counted
+from linreg_jax.fitting.notes import printable
+
+if TYPE_CHECKING:
+    from linreg_jax.fitting.model import Model
+
+MAX_TARGETS = 10
+
+
+class Section(NamedTuple):
+    title: str
+    rows: list[list[str]]
+    """The headings, and then the body. The first column is text and the others are numbers."""
+    footer: list[str]
+
+
+class TextTable(str):
+    """Text that prints as aligned columns, and that a notebook shows as HTML."""
+
+    sections: Sequence[Section] = ()
+
+    @classmethod
+    def of(cls, sections: Sequence[Section]) -> "TextTable":
+        table = cls("\n\n".join(map(_as_text, sections)))
+        table.sections = sections
+        return table
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return "".join(map(as_html, self.sections))
+
+
+def _as_text(section: Section) -> str:
+    rows = [list(map(printable, row)) for row in section.rows]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for first, *others in rows:
+        numbers = (
+            " " * (w - _width(cell)) + cell for cell, w in zip(others, widths[1:], strict=True)
+        )
+        lines.append("  ".join([first + " " * (widths[0] - _width(first)), *numbers]).rstrip())
+    footer = "\n".join(map(printable, section.footer))
+    return "\n\n".join(filter(None, [printable(section.title), "\n".join(lines), footer]))
+
+
+def _width(text: str) -> int:
+    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+
+
+def as_html(section: Section) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        first, *others = map(escaped, cells)
+        numbers = "".join(f'<{tag} style="text-align:right">{cell}</{tag}>' for cell in others)
+        return f'<tr><{tag} style="text-align:left">{first}</{tag}>{numbers}</tr>'
+
+    body = "".join(row(cells, "td") for cells in section.rows[1:])
+    footer = "".join(f"<p>{escaped(line)}</p>" for line in section.footer)
+    return (
+        f"<table><caption>{escaped(section.title)}</caption>"
+        f"<thead>{row(section.rows[0], 'th')}</thead><tbody>{body}</tbody></table>{footer}"
+    )
+
+
+def escaped(text: str) -> str:
+    # A notebook would typeset what stands between two dollar signs in one element.
+    return html.escape(printable(text)).replace("$", "<span>$</span>")
+
+
+def summary_table(model: "Model", level: float) -> TextTable:
+    shown = range(min(len(model.targets), MAX_TARGETS))
+    sections = [_section(model, target, level) for target in shown]
+    footer = sections[-1].footer
+    if len(model.targets) > MAX_TARGETS:
+        footer.append(f"These are the first {MAX_TARGETS} of {len(model.targets):,} targets.")
+    if model.why_no_uncertainty:
+        footer.append(f"No standard errors: {model.why_no_uncertainty}.")
+    footer.append(verdict(model))
+    return TextTable.of(sections)
+
+
+def _section(model: "Model", target: int, level: float) -> Section:
+    def mine(values: Any) -> Any:
+        return values if model.design.one_target else np.asarray(values)[..., target]
+
+    columns = {"coefficient": [number(value, 9) for value in mine(model.theta)]}
+    measures = [f"R² {number(mine(model.r2), 4)}"]
+    footer = []
+    if model.uncertainty is not None and (bounds := model.confidence_intervals(level)) is not None:
+        kind = model.uncertainty.kind
+        heading = "std. error" if kind == "classical" else f"{kind} error"
+        columns[heading] = [number(value, 4) for value in mine(model.stderr)]
+        columns["t"] = [number(value, 3) for value in mine(model.t)]
+        columns["p"] = [_p_value(value) for value in mine(model.p)]
+        for side, share in enumerate([(1 - level) / 2, (1 + level) / 2]):
+            columns[f"{100 * share:g}%"] = [number(value, 4) for value in mine(bounds[..., side])]
+        measures.append(f"adjusted R² {number(mine(model.adjusted_r2), 4)}")
+        if slopes := model.rows - model.dof - model.intercept:
+            footer.append(
+                f"F {number(mine(model.f), 4)} on {slopes:,} and {model.dof:,} degrees of "
+                f"freedom, p {_p_value(mine(model.f_p))}"
+            )
+    if model.dof > 0:
+        measures.append(f"residual deviation {number(mine(model.residual_sd), 5)}")
+    body = [list(row) for row in zip(model.names, *columns.values(), strict=True)]
+    penalties = "".join(
+        f", {name} = {v:g}" for name, v in (("l1", model.l1), ("l2", model.l2)) if v
+    )
+    title = f"{model.targets[target]}, fitted to {counted(model.rows, 'row')}{penalties}"
+    rows = [["term", *columns], *body[0 if model.intercept else 1 :]]
+    return Section(title, rows, [", ".join(measures), *footer])
+
+
+def verdict(model: "Model") -> str:
+    """Say in a sentence how the coefficients were reached."""
+    history, where = model.history, f"Device: {model.device}."
+    if history is None:
+        return f"Solved exactly. {where}"
+    how = f"{counted(history.steps, 'step')} at α = {history.alpha:g}"
+    how += ", chosen by a sweep" if history.swept else ""
+    if history.whitened_at is not None:
+        how += (
+            f"; whitened from step {history.whitened_at}" if history.whitened_at else ", whitened"
+        )
+    if history.status == Status.CONVERGED:
+        return f"Descent converged in {how}. {where}"
+    return f"Descent is {history.status.name.lower()} after {how}. {where}"
+
+
+def number(value: float, digits: int) -> str:
+    """Write so many significant digits, with no exponent for numbers of everyday size."""
+    if math.isnan(value):
+        return "–"
+    return f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < 1e10 else f"{value + 0.0:.{digits}g}"
+
+
+def _p_value(value: float) -> str:
+    return "< 1e-300" if value < 1e-300 else number(value, 3 if value >= 1e-4 else 2)

@@ -1,0 +1,91 @@
+"""`fit` as a scikit-learn estimator. It needs the extra `linreg-jax[sklearn]`."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from linreg_jax.core.cost import Loss
+from linreg_jax.core.loop import Optimizer
+from linreg_jax.core.scaling import Scaling
+from linreg_jax.fitting.fit import fit
+from linreg_jax.fitting.solvers import Descent, Exact
+
+__all__ = ["Regressor"]
+
+
+class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Linear regression by gradient descent, with the options of `fit` and `Descent`.
+
+    The step size is `learning_rate`, because `alpha` means a penalty in scikit-learn. After `fit`,
+    `model_` is the full `Model`, with its standard errors and its summary.
+
+    >>> Regressor().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]).coef_.tolist()
+    [2.0]
+    """
+
+    def __init__(
+        self,
+        *,
+        degree: int = 1,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        fit_intercept: bool = True,
+        solver: str = "descent",
+        learning_rate: float | None = None,
+        steps: int | None = None,
+        scaling: Scaling = "standard",
+        optimizer: Optimizer | None = None,
+        batch_size: int | None = None,
+        loss: Loss | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        self.degree = degree
+        self.l1 = l1
+        self.l2 = l2
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.steps = steps
+        self.scaling = scaling
+        self.optimizer = optimizer
+        self.batch_size = batch_size
+        self.loss = loss
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Regressor":
+        # Our own pass finds what is not finite, so scikit-learn need not read the data for that.
+        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_all_finite=False)
+        self.model_ = fit(
+            X,
+            y,
+            weights=None if sample_weight is None else np.asarray(sample_weight),
+            degree=self.degree,
+            intercept=self.fit_intercept,
+            l1=self.l1,
+            l2=self.l2,
+            solver=self._solver(),
+        )
+        self.intercept_, self.coef_ = self.model_.theta[0], self.model_.theta[1:].T
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.model_.predict(validate_data(self, X, reset=False))
+
+    def _solver(self) -> Descent | Exact:
+        descent = Descent(
+            alpha=self.learning_rate,
+            steps=self.steps,
+            scaling=self.scaling,
+            optimizer=self.optimizer,
+            batch_size=self.batch_size,
+            loss=self.loss,
+            seed=self.random_state or 0,
+        )
+        if self.solver not in ("descent", "exact"):
+            raise ValueError(f'solver is {self.solver!r}. Choose "descent" or "exact".')
+        if self.solver == "exact" and not descent.automatic:
+            raise ValueError('solver="exact" takes none of descent\'s options.')
+        return descent if self.solver == "descent" else Exact()

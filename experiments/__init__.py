@@ -1,0 +1,1 @@
+"""Studies of gradient descent, and the benchmark. Run `python -m experiments --help`."""

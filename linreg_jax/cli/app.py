@@ -1,0 +1,184 @@
+"""The commands' signatures and help, and how the program ends."""
+
+import contextlib
+import io
+import os
+import shlex
+import signal
+import sys
+from importlib import resources
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from linreg_jax import __version__
+from linreg_jax.cli import console, options, runtime
+from linreg_jax.cli.options import ColumnOptions, ReadingOptions, SolverOptions, with_groups
+
+app = typer.Typer(
+    help="Linear regression by gradient descent, with no tuning.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        console.show(f"linreg-jax {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo() -> None:
+    """Fit a bundled table of synthetic houses."""
+    with resources.as_file(resources.files(__package__) / "synthetic_houses.csv") as table:
+        features = ["size", "bedrooms", "floors", "age", "frontage*depth"]
+        arguments = [
+            str(table),
+            "--target",
+            "price",
+            *(w for f in features for w in ("--feature", f)),
+        ]
+        console.show("These houses are synthetic. This command does the same, on any table:\n")
+        console.show(f"    linreg-jax fit {shlex.join(arguments)}\n")
+        app(["fit", *arguments])
+
+
+@app.command()
+@with_groups
+def fit(
+    files: options.Files,
+    *,
+    columns: ColumnOptions,
+    degree: options.Degree = 1,
+    intercept: options.Intercept = True,
+    l1: options.L1 = 0.0,
+    l2: options.L2 = 0.0,
+    robust: Annotated[
+        bool, Option("--robust", help="Allow unequal variances (HC3 errors).")
+    ] = False,
+    level: options.Level = 0.95,
+    save: Annotated[str | None, Option(metavar="MODEL", help="Save the model as JSON.")] = None,
+    report: Annotated[str | None, Option(metavar="HTML", help="Write a page with plots.")] = None,
+    json: options.Json = False,
+    solver: SolverOptions,
+    reading: ReadingOptions,
+) -> None:
+    """Fit a model to a table, and print its coefficients."""
+    console.check_outputs([save, report], files)
+    runtime.start()
+    from linreg_jax.cli import fitting
+
+    keywords = {"degree": degree, "intercept": intercept, "l1": l1, "l2": l2, "robust": robust}
+    keywords |= columns.keywords(reading) | {"solver": solver.solver()}
+    fitting.fit(files, columns.y, keywords, level, save, report, json)
+
+
+@app.command()
+@with_groups
+def sweep(
+    files: options.Files,
+    *,
+    columns: ColumnOptions,
+    alphas: Annotated[
+        str | None, Option(metavar="A,B,...", help="By default 0.0001, 0.0003, ..., 1.")
+    ] = None,
+    steps: Annotated[int, Option(min=1, max=10_000_000, help="Steps for each rate.")] = 1000,
+    scaling: options.Scaling = options.ScalingName.standard,
+    degree: options.Degree = 1,
+    optimizer: options.Optimizer = None,
+    epsilon: Annotated[
+        float | None, Option(help="Count a fall of J below this as converged.")
+    ] = None,
+    plot: Annotated[str | None, Option(metavar="PNG", help="Draw J against the step.")] = None,
+    json: options.Json = False,
+    reading: ReadingOptions,
+) -> None:
+    """Try many learning rates at once, and show how each fares."""
+    console.check_outputs([plot], files)
+    runtime.start()
+    from linreg_jax.cli import sweeping
+
+    data = columns.keywords(reading) | {"scaling": scaling.value, "degree": degree}
+    descent = {"alphas": options.numbers("--alphas", alphas), "steps": steps, "epsilon": epsilon}
+    descent |= {"optimizer": optimizer.function()} if optimizer else {}
+    sweeping.sweep(files, columns.y, data, descent, plot, json)
+
+
+@app.command("cross-validate")
+@with_groups
+def cross_validate(
+    files: options.Files,
+    *,
+    columns: ColumnOptions,
+    degree: Annotated[str | None, Option(metavar="A,B,...", help="Degrees to try.")] = None,
+    l2: Annotated[str | None, Option(metavar="A,B,...", help="Ridge penalties to try.")] = None,
+    l1: Annotated[str | None, Option(metavar="A,B,...", help="Lasso penalties to try.")] = None,
+    folds: Annotated[int, Option(help="How many folds.")] = 5,
+    shuffle: Annotated[bool, Option(help="Random folds, or runs of consecutive rows.")] = True,
+    seed: Annotated[int, Option(help="Fixes the random folds.")] = 0,
+    intercept: options.Intercept = True,
+    json: options.Json = False,
+    reading: ReadingOptions,
+) -> None:
+    """Choose the degree and the penalties by their error on held-out rows."""
+    runtime.start()
+    from linreg_jax.cli import fitting
+
+    keywords = columns.keywords(reading) | {
+        "degree": options.numbers("--degree", degree, int),
+        "l2": options.numbers("--l2", l2),
+        "l1": options.numbers("--l1", l1),
+    }
+    keywords |= {"folds": folds, "shuffle": shuffle, "seed": seed, "intercept": intercept}
+    fitting.cross_validate(files, columns.y, keywords, json)
+
+
+@app.command()
+@with_groups
+def predict(
+    model: Annotated[str, Argument(help="A model from fit --save.")],
+    files: options.Files,
+    *,
+    output: Annotated[str | None, Option(metavar="FILE", help="Write the CSV here.")] = None,
+    interval: Annotated[
+        options.IntervalName | None,
+        Option(help="Add bounds for a new observation, or for the mean."),
+    ] = None,
+    level: options.Level = 0.95,
+    reading: ReadingOptions,
+) -> None:
+    """Predict each row of a table with a saved model, as CSV."""
+    console.check_outputs([output], [model, *files])
+    from linreg_jax.cli import predicting
+
+    predicting.predict(model, files, reading.reading(), interval and interval.value, level, output)
+
+
+def main() -> None:
+    """Run a command. Whatever goes wrong with the input gives one message and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with contextlib.suppress(ValueError):  # so that drafts and copies are removed, as on Ctrl-C
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    try:
+        app(prog_name="linreg-jax")
+    except ConnectionError as error:
+        console.error(str(error))
+        os._exit(1)  # an orderly exit would wait for the process that died
+    except (ValueError, OSError, MemoryError) as error:
+        console.error(str(error) or "There is not enough memory.")
+        sys.exit(1)

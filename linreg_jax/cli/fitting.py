@@ -1,0 +1,77 @@
+"""The work of `fit` and `cross-validate`."""
+
+from typing import Any
+
+import linreg_jax as lj
+from linreg_jax.cli import console
+from linreg_jax.data.files import rereadable
+from linreg_jax.data.output import replacing
+from linreg_jax.fitting.prediction import check_level
+
+
+def fit(
+    files: list[str],
+    y: Any,
+    keywords: dict[str, Any],
+    level: float,
+    save: str | None,
+    report: str | None,
+    as_json: bool,
+) -> None:
+    check_level(level)
+    with console.working():
+        data = list(map(rereadable, files)) if report else files
+        model = lj.fit(data, y, **keywords)
+        if report:
+            from linreg_jax.report import page
+
+            sample = model.sample(data, reading=keywords["reading"])
+            html = page(model, sample, getattr(keywords["solver"], "loss", None) is None)
+            if console.speaks:
+                with replacing(report) as file:
+                    file.write(html.encode())
+        if save:
+            model.save(save)
+    console.note(model.notes)
+    if as_json:
+        console.show_json(_described(model, level))
+    else:
+        console.show(model.summary(level))
+
+
+def _described(model: lj.Model, level: float) -> dict[str, Any]:
+    def by_name(values: Any) -> dict[str, Any] | None:
+        return None if values is None else dict(zip(model.names, values, strict=True))
+
+    history = model.history
+    figures = ("rows", "r2", "adjusted_r2", "residual_sd", "f", "f_p", "why_no_uncertainty")
+    return {
+        "targets": model.targets,
+        "coefficients": by_name(model.theta),
+        **{name: by_name(getattr(model, name)) for name in ("stderr", "t", "p")},
+        "confidence_intervals": by_name(model.confidence_intervals(level)),
+        **{name: getattr(model, name) for name in figures},
+        "descent": history
+        and {
+            "status": history.status.name.lower(),
+            **{
+                name: getattr(history, name)
+                for name in ("alpha", "steps", "whitened_at", "distance")
+            },
+            "cost": history.costs[-1],
+        },
+        "device": model.device,
+        "notes": model.notes,
+    }
+
+
+def cross_validate(files: list[str], y: Any, keywords: dict[str, Any], as_json: bool) -> None:
+    with console.working() as cautions:
+        result = lj.cross_validate(files, y, **keywords)
+    console.note(cautions)
+    if as_json:
+        scores = zip(result.candidates, result.mean, result.stderr, strict=True)
+        candidates = [c | {"error": error, "stderr": stderr} for c, error, stderr in scores]
+        console.show_json({"best": result.best, "candidates": candidates})
+    else:
+        console.show(result.summary())

@@ -1,0 +1,82 @@
+"""Lay out the report: the verdict, the table, the notes and the figures."""
+
+import base64
+import html
+from collections.abc import Iterable
+from importlib import resources
+
+from linreg_jax.fitting.model import Model
+from linreg_jax.fitting.notes import printable
+from linreg_jax.fitting.prediction import Sample
+from linreg_jax.fitting.summary import Section, as_html, escaped, number, verdict
+from linreg_jax.report import figures
+
+_MAX_TABLE_ROWS = 200
+_MAX_NOTES = 100
+_MAX_TEXT = 600
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def page(model: Model, sample: Sample, squared_error: bool = True) -> str:
+    """Write the page. Its size is bounded, however many rows or terms the model has.
+
+    `sample` comes from `model.sample(data)`. With several targets, the figures show the first.
+    """
+    title = f"A linear model of {model.targets[0][:80]}"
+    title += f" and {len(model.targets) - 1:,} more" if len(model.targets) > 1 else ""
+    tables = (_shortened(section, verdict(model)) for section in model.summary().sections)
+    style = resources.files(__package__).joinpath("style.css").read_text()
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<title>{html.escape(printable(title))}</title>
+<style>{style}</style>
+<main>
+<h1>{escaped(title)}</h1>
+<p class="verdict">{escaped(verdict(model))}</p>
+{_headline(model)}
+<h2>Coefficients</h2>
+<div class="table">{"".join(map(as_html, tables))}</div>
+{_notes(model)}
+{_gallery([*figures.of_fit(model, sample), *figures.of_descent(model, squared_error)])}
+</main>
+</html>
+"""
+
+
+def _headline(model: Model) -> str:
+    facts = {
+        "R²": number(model.r2_by_target[0], 4),
+        "residual deviation": number(model.residual_sd_by_target[0], 4),
+        "rows": f"{model.rows:,}",
+        "terms": f"{len(model.names) - (not model.intercept):,}",
+    }
+    return f"<dl>{''.join(f'<div><dt>{k}</dt><dd>{v}</dd></div>' for k, v in facts.items())}</dl>"
+
+
+def _shortened(section: Section, said: str) -> Section:
+    rows = [[row[0][:120], *row[1:]] for row in section.rows[: _MAX_TABLE_ROWS + 1]]
+    footer = [line for line in section.footer if line != said]
+    if more := len(section.rows) - len(rows):
+        footer.insert(0, f"{more:,} more terms are not shown. --json and --save give them all.")
+    return Section(section.title[:_MAX_TEXT], rows, footer)
+
+
+def _notes(model: Model) -> str:
+    notes = [note[:_MAX_TEXT] for note in model.notes[-_MAX_NOTES:]]
+    if more := len(model.notes) - len(notes):
+        notes.append(f"{more:,} more notes are not shown.")
+    items = "".join(f"<li>{escaped(note)}</li>" for note in notes)
+    return f"<h2>Notes</h2><ul>{items}</ul>" if notes else ""
+
+
+def _gallery(pictures: Iterable[figures.Picture]) -> str:
+    shown = "".join(
+        f'<figure><h3>{title}</h3><img alt="{title}" '
+        f'src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}">'
+        f"<figcaption>{escaped(caption)}</figcaption></figure>"
+        for title, caption, svg in pictures
+    )
+    return f'<h2>Figures</h2><div class="gallery">{shown}</div>' if shown else ""

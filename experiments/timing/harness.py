@@ -105,6 +105,7 @@ def _measure(job: Job) -> tuple[float, dict[str, Any]]:
     ]
     if contest.floor is not None:
         remarks.append(f"{mine / min(_round(contest.floor) for _ in range(3)):.2f}× the floor")
+    peaks = _peak(contest.ours, ours), _peak(contest.peers[peer], answers[peer])
     return ratio, {
         "job": job.name,
         "ratio": f"{ratio:.3g}×" if ratio < 1000 else f"{ratio:,.0f}×",
@@ -112,7 +113,7 @@ def _measure(job: Job) -> tuple[float, dict[str, Any]]:
         "ours": _duration(mine),
         "first call": _duration(first),
         "peer": f"{peer}, {_duration(theirs * contest.peer_factor)}",
-        "memory, ours / peer": f"{_peak(contest.ours, ours)} / {_peak(contest.peers[peer], answers[peer])}",
+        "memory, ours / peer": " / ".join(peaks),
         "remarks": "; ".join(remarks),
     }
 
@@ -147,7 +148,7 @@ def _figure(jobs: Sequence[Job], ratios: Sequence[float]) -> Any:
         places, speeds - 1, left=1, color=np.where(speeds >= 1, "#1f5f8b", "#c8472b"), height=0.65
     )
     ax.plot([job.aim or np.nan for job in jobs], places, "k|", markersize=11, label="aim")
-    for place, speed, job in zip(places, speeds, jobs, strict=True):
+    for place, speed, job in zip(places.tolist(), speeds, jobs, strict=True):
         text = f"{speed:.2g}×" if speed < 10 else f"{speed:,.0f}×"
         ax.text(1.1 * max(speed, job.aim or 1, 1), place, text, va="center", fontsize=8)
     ax.axvline(1, color="black", linewidth=0.8)

@@ -79,7 +79,7 @@ def fit(
 ) -> None:
     """Fit a model to a table, and print its coefficients."""
     console.check_outputs([save, report], files)
-    runtime.start()
+    runtime.join_cluster()
     from linreg_jax.cli import fitting
 
     keywords = {"degree": degree, "intercept": intercept, "l1": l1, "l2": l2, "robust": robust}
@@ -109,7 +109,7 @@ def sweep(
 ) -> None:
     """Try many learning rates at once, and show how each fares."""
     console.check_outputs([plot], files)
-    runtime.start()
+    runtime.join_cluster()
     from linreg_jax.cli import sweeping
 
     data = columns.keywords(reading) | {"scaling": scaling.value, "degree": degree}
@@ -135,7 +135,7 @@ def cross_validate(
     reading: ReadingOptions,
 ) -> None:
     """Choose the degree and the penalties by their error on held-out rows."""
-    runtime.start()
+    runtime.join_cluster()
     from linreg_jax.cli import fitting
 
     keywords = columns.keywords(reading) | {
@@ -174,6 +174,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     with contextlib.suppress(ValueError):  # so that drafts and copies are removed, as on Ctrl-C
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    runtime.trim_start_up()
     try:
         app(prog_name="linreg-jax")
     except ConnectionError as error:

@@ -1,11 +1,29 @@
-"""Start the numerical libraries for one command."""
+"""Set up the process for one command."""
 
+import atexit
+import gc
 import os
+import sys
 
 from linreg_jax.cli import console
 
 
-def start() -> None:
+class _WithoutPandas:
+    """pyarrow loads pandas wherever it is installed, though no command needs it."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("The command line runs without pandas.", name=name)
+
+
+def trim_start_up() -> None:
+    """Loading libraries is most of a small fit, and collecting their garbage much of the rest."""
+    sys.meta_path.insert(0, _WithoutPandas())
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
+def join_cluster() -> None:
     """Join the other processes, if the environment names a coordinator."""
     if "JAX_COORDINATOR_ADDRESS" not in os.environ:
         return

@@ -1,5 +1,6 @@
 """Seeded mini-batches that use every row once in each epoch."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -17,7 +18,8 @@ def batch(rows: Rows, size: int, step: Array, seed: AnyArray) -> tuple[Rows, Arr
     batches = -(-m // size)
     epoch, within = jnp.divmod(step.astype(jnp.uint32), jnp.uint32(batches))
     places = within * size + jnp.arange(size, dtype=jnp.uint32)
-    taken = rows.take(shuffled(jnp.minimum(places, m - 1), m, _hash(seed + _hash(epoch))))
+    chosen = shuffled(jnp.minimum(places, m - 1), m, _hash(seed + _hash(epoch)))
+    taken = rows.take(chosen)
     weights = (places < m).astype(rows.x.dtype)
     if taken.weights is not None:
         weights *= taken.weights
@@ -30,12 +32,15 @@ def shuffled(places: Array, m: int, seed: Array) -> Array:
 
     Unlike a stored permutation this needs no sort and no memory, and a run resumes from its count.
     """
-    for turn in range(_ROUNDS):
-        key = _hash(seed + turn)
-        mirror = key % m
+    keys = _hash(seed + jnp.arange(_ROUNDS, dtype=jnp.uint32))
+
+    def swap(turn: Array, places: Array) -> Array:
+        mirror = keys[turn] % m
         partners = jnp.where(places <= mirror, mirror - places, mirror + m - places)
-        places = jnp.where(_hash(key ^ jnp.maximum(places, partners)) >> 31, partners, places)
-    return places
+        return jnp.where(_hash(keys[turn] ^ jnp.maximum(places, partners)) >> 31, partners, places)
+
+    # As a loop, so that XLA does not fuse it into the gather and repeat it for every column.
+    return jax.lax.fori_loop(0, _ROUNDS, swap, places)
 
 
 def _hash(value: Array) -> Array:

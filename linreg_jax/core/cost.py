@@ -65,10 +65,13 @@ def cost(
 
 
 def mean_loss(theta: Array, rows: Rows, loss: Loss | None) -> Array:
-    predictions = hypothesis(theta, rows.x)
-    losses = (predictions - rows.y) ** 2 / 2 if loss is None else loss(predictions, rows.y)
-    require_shape(losses, rows.y.shape, "loss must give one value for each row and target.")
-    return jnp.sum(mean(losses, rows.weights))
+    x, y, weights = rows
+    if y.shape[1] == 1:  # XLA is quicker on a vector than on one column
+        theta, y = theta[:, 0], y[:, 0]
+    predictions = hypothesis(theta, x)
+    losses = (predictions - y) ** 2 / 2 if loss is None else loss(predictions, y)
+    require_shape(losses, y.shape, "loss must give one value for each row and target.")
+    return jnp.sum(mean(losses, weights))
 
 
 def l2_penalty(theta: Array, l2: Array) -> Array:

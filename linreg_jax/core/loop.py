@@ -118,7 +118,10 @@ def step(
         rows, share = batch(objective.rows, method.batch_size, state.steps, method.seed)
         smooth = functools.partial(objective.smooth, rows=rows, share=share)
 
-    value, gradient = jax.value_and_grad(smooth)(state.theta)
+    if method.batch_size is None and _has_line_search(state.memory):  # which left both behind
+        value, gradient = optax.value_and_grad_from_state(smooth)(state.theta, state=state.memory)
+    else:
+        value, gradient = jax.value_and_grad(smooth)(state.theta)
     optimizer = optax.with_extra_args_support(method.optimizer(alpha))
     update, memory = optimizer.update(
         gradient, state.memory, state.theta, value=value, grad=gradient, value_fn=smooth
@@ -136,6 +139,12 @@ def step(
         held = state._replace(stopped=stopped)
         after = jax.tree.map(functools.partial(jnp.where, stopped), held, after)
     return after, cost, gradient
+
+
+def _has_line_search(memory: Any) -> bool:
+    """Tell whether the optimiser ends in a line search, as L-BFGS does."""
+    last = memory[-1] if type(memory) is tuple and memory else memory
+    return isinstance(last, optax.ScaleByZoomLinesearchState)
 
 
 def shrink(values: Array, amount: Array) -> Array:

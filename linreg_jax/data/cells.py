@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections import Counter
+import math
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading
 from linreg_jax.data.part import Batch
 
+_PADDING = " \t\r\n\u00a0\u200b\ufeff"
 _MARK_SAMPLE_ROWS = 500
 _MARK_SAMPLE_CELLS = 50_000
 
@@ -29,22 +30,24 @@ class Cells:
     """The first cell with each unit, such as "%". Bare numbers have the unit ""."""
     declared: str | None = None
     """The kind that the column's type declares: "date", "category" or "nested"."""
+    bounds: tuple[float, float] | None = None
+    """The least and the greatest, if every cell is a finite number, which spares other checks."""
+    distinct: tuple[pa.Array, np.ndarray] | None = None
 
-    @functools.cached_property
+    @property
     def spellings(self) -> tuple[pa.Array, np.ndarray]:
         """The distinct texts, and each cell's place among them."""
-        return _distinct(self.raw)
+        self.distinct = self.distinct or _distinct(self.raw)
+        return self.distinct
 
     def text(self, index: int) -> str:
         return str(self.raw[int(index)].as_py()).strip()
 
-    def count_spellings(self, rows: np.ndarray) -> Counter[str]:
+    def count_spellings(self, rows: np.ndarray, limit: int | None = None) -> dict[str, int]:
         spellings, codes = self.spellings
-        counts = np.bincount(codes[rows], minlength=len(spellings))
-        seen = np.flatnonzero(counts)
-        return Counter(
-            dict(zip(spellings.take(seen).to_pylist(), counts[seen].tolist(), strict=True))
-        )
+        counts = np.bincount(codes if rows.all() else codes[rows], minlength=len(spellings))
+        seen = np.flatnonzero(counts)[:limit]
+        return dict(zip(spellings.take(seen).to_pylist(), counts[seen].tolist(), strict=True))
 
     def days(self, order: str | None) -> np.ndarray:
         """Count days since 1970. It is NaN where a cell is missing or is not a date."""
@@ -77,12 +80,8 @@ class CellReader:
             if _is_text(column.type)
         }
         own = {name: numbers.evident_mark(cells) for name, cells in samples.items()}
-        shown = {
-            mark
-            for name, mark in own.items()
-            if mark
-            and 2 * sum(map(numbers.looks_numeric, map(str.strip, samples[name][:20])))
-            > len(samples[name][:20])
+        shown = {own[name] for name in samples if numbers.mostly_numeric(samples[name][:20])} - {
+            None
         }
         usual = shown.pop() if len(shown) == 1 else None if shown else self._natural
         doubtful = {
@@ -94,47 +93,50 @@ class CellReader:
         }
 
     def read(self, batch: Batch, name: str) -> Cells:
-        raw, declared = batch.columns[name], None
-        if pa.types.is_dictionary(raw.type):
-            raw, declared = raw.dictionary_decode(), "category"
-        if isinstance(raw.type, pa.BaseExtensionType):
-            raw = raw.storage
+        raw = batch.columns[name]
+        raw = raw.storage if isinstance(raw.type, pa.BaseExtensionType) else raw
         kind = raw.type
+        if pa.types.is_dictionary(kind):
+            return dataclasses.replace(self._of_words(raw, "."), declared="category")
         if pa.types.is_date(kind) or pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
-            days = dates.typed_days(raw)
-            return Cells(
-                raw, days, np.isnan(days), declared=None if pa.types.is_duration(kind) else "date"
-            )
+            days, declared = dates.typed_days(raw), None if pa.types.is_duration(kind) else "date"
+            return Cells(raw, days, np.isnan(days), declared=declared)
         if _is_text(kind) or pa.types.is_time(kind):
-            cells = self._read_text(raw.cast(pa.string()), batch, name)
-        else:
-            try:
-                cells = self._of_numbers(raw, raw.cast(pa.float64(), safe=False))
-            except pa.ArrowException:
-                nothing = np.full(len(raw), np.nan)
-                return Cells(raw, nothing, np.zeros(len(raw), bool), declared="nested")
-        cells.declared = declared
-        return cells
+            return self._of_text(_as(raw, pa.string()), batch, name)
+        try:
+            return self._of_numbers(raw, _as(raw, pa.float64()))
+        except pa.ArrowException:
+            nothing = np.full(len(raw), np.nan)
+            return Cells(raw, nothing, np.zeros(len(raw), bool), declared="nested")
 
     def _of_numbers(self, raw: pa.Array, parsed: pa.Array) -> Cells:
         values = parsed.to_numpy(zero_copy_only=False)
         if len(self._codes):
             values = np.where(np.isin(values, self._codes), np.nan, values)
+        low, high = float(values.min()), float(values.max())
+        if math.isfinite(low) and math.isfinite(high):
+            return Cells(raw, values, _none_of(len(values)), units={"": 0}, bounds=(low, high))
         missing = np.isnan(values)
         first = int(missing.argmin())
         return Cells(raw, values, missing, units={} if missing[first] else {"": first})
 
-    def _read_text(self, text: pa.Array, batch: Batch, name: str) -> Cells:
+    def _of_text(self, text: pa.Array, batch: Batch, name: str) -> Cells:
+        """Try the quick readings first, each on a few cells, since a cast that fails is slow."""
         mark = self._decimal or self._marks.get(name) or self._late_mark(text, batch, name)
-        parsed = numbers.plain_numbers(text, mark)
-        if parsed is None:
-            text = pc.utf8_trim(text, " \t\r\n\u00a0\u200b\ufeff")
-            text = pc.if_else(pc.is_in(text, self._missing), pa.scalar(None, text.type), text)
-            parsed = numbers.plain_numbers(text, mark)
-        if parsed is not None:
-            return self._of_numbers(text, parsed)
+        for prepare in (lambda cells: cells, self._tidied):
+            if numbers.plain_numbers(prepare(text[:16]), mark) is None:
+                continue
+            if (parsed := numbers.plain_numbers(prepared := prepare(text), mark)) is not None:
+                return self._of_numbers(prepared, parsed)
+        return self._of_words(text, mark)
 
-        spellings, codes = _distinct(text)
+    def _tidied(self, text: pa.Array) -> pa.Array:
+        text = pc.utf8_trim(text, _PADDING)
+        return pc.if_else(pc.is_in(text, self._missing), pa.scalar(None, text.type), text)
+
+    def _of_words(self, raw: pa.Array, mark: str) -> Cells:
+        """Read each distinct spelling once."""
+        spellings, codes = _distinct(raw)
         values, units = numbers.written_numbers(spellings, mark)
         missing = pc.is_in(spellings, self._missing).to_numpy(zero_copy_only=False)
         missing |= np.isin(values, self._codes)
@@ -144,9 +146,8 @@ class CellReader:
             unit: int(((units == unit) & ~np.isnan(values))[codes].argmax())
             for unit in set(units[~np.isnan(values)])
         }
-        cells = Cells(text, values[codes], missing[codes], words if words.any() else None, firsts)
-        cells.spellings = spellings, codes
-        return cells
+        found = words if words.any() else None
+        return Cells(raw, values[codes], missing[codes], found, firsts, distinct=(spellings, codes))
 
     def _late_mark(self, text: pa.Array, batch: Batch, name: str) -> str:
         """Settle the mark of a column in which the first rows did not show it."""
@@ -170,12 +171,25 @@ def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def _as(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    return array if array.type == kind else array.cast(kind, safe=False)
+
+
+@functools.lru_cache(maxsize=4)
+def _none_of(size: int) -> np.ndarray:
+    mask = np.zeros(size, bool)
+    mask.flags.writeable = False
+    return mask
+
+
 def _distinct(raw: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    encoded = raw.cast(pa.string()).fill_null("").dictionary_encode()
+    encoded = raw if pa.types.is_dictionary(raw.type) else raw.dictionary_encode()
+    texts = pa.concat_arrays([_as(encoded.dictionary, pa.string()).fill_null(""), pa.array([""])])
     # A quote after a space, as in `1, "yes"`, is left on the cell by the parser.
-    bare = pc.replace_substring_regex(encoded.dictionary, r'^"\s*(.*?)\s*"$', r"\1")
+    bare = pc.replace_substring_regex(pc.utf8_trim(texts, _PADDING), r'^"\s*(.*?)\s*"$', r"\1")
     merged = bare.dictionary_encode()
-    return merged.dictionary, merged.indices.to_numpy()[encoded.indices.to_numpy()]
+    places = _as(encoded.indices, pa.int64()).fill_null(len(texts) - 1).to_numpy()
+    return merged.dictionary, merged.indices.to_numpy().astype(np.intp)[places]
 
 
 def _as_number(token: str) -> list[float]:

@@ -1,5 +1,6 @@
 """Turn a batch of cells into rows of numbers, as a schema says."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -40,8 +41,8 @@ class Encoded(NamedTuple):
             x, j = np.empty((width, rows.stop - start)), 0
             for feature, values in zip(self.schema.features, self.features, strict=True):
                 if category := self.schema.category(feature):
-                    levels = np.arange(1, len(category.levels))[:, None]
-                    x[j : j + len(levels)] = values[rows] == levels
+                    levels = np.arange(1.0, len(category.levels))[:, None]
+                    np.equal(values[rows], levels, out=x[j : j + len(levels)])
                     j += len(levels)
                 else:
                     x[j] = values[rows]
@@ -50,12 +51,18 @@ class Encoded(NamedTuple):
             yield Chunk(x.T, y.T, None if self.weights is None else self.weights[rows])
 
 
+def lacking(batch: Batch, cells: Mapping[str, Cells], schema: Schema) -> np.ndarray:
+    """Mark the rows that lack a value which the schema uses."""
+    masks = (cells[c.name].missing for c in schema.columns if not cells[c.name].bounds)
+    return functools.reduce(np.logical_or, masks, np.zeros(batch.size, bool))
+
+
 def encode(batch: Batch, cells: Mapping[str, Cells], schema: Schema, settled: bool) -> Encoded:
     """Encode the rows that lack no value.
 
     Until the schema is `settled`, a word or a new level may only mean that it needs revising.
     """
-    complete = ~np.logical_or.reduce([cells[column.name].missing for column in schema.columns])
+    complete = ~lacking(batch, cells, schema)
     weights = None
     if schema.weights is not None:
         own = [schema.by_name[name] for name in schema.weights.columns]
@@ -89,8 +96,7 @@ def _values(
     else:
         values, problem = cells.numbers, "is not a finite number. Correct it, or pass it to --na"
     values = values if rows.all() else values[rows]
-    finite = np.isfinite(values)
-    if finite.all():
+    if (cells.bounds and column.kind == "number") or (finite := np.isfinite(values)).all():
         return values
     wrong = ~finite if settled or column.kind == "date" else np.isinf(values)
     if not wrong.any():

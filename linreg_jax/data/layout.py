@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from linreg_jax.data.expressions import clean_name
 from linreg_jax.data.messages import counted, quoted
-from linreg_jax.data.numbers import MISSING, looks_numeric
+from linreg_jax.data.numbers import MISSING, looks_numeric, mostly_numeric
 from linreg_jax.data.options import Reading
 from linreg_jax.data.schema import MAX_TABLE_COLUMNS
 
@@ -106,8 +106,7 @@ class _Shape:
         self.numeric = [j for j, column in enumerate(self.columns) if self._is_numeric(column)]
 
     def _is_numeric(self, column: Sequence[str]) -> bool:
-        present = [cell for cell in column if cell not in self.missing]
-        return 2 * sum(map(looks_numeric, present)) > len(present)
+        return mostly_numeric([cell for cell in column if cell not in self.missing])
 
     def _is_word(self, cell: str) -> bool:
         return cell not in self.missing and not looks_numeric(cell) and cell.lower() != "inf"

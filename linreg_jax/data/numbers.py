@@ -45,6 +45,10 @@ def looks_numeric(cell: str) -> bool:
     return match is not None and any(g.match(match["digits"]) for g in _GRAMMARS.values())
 
 
+def mostly_numeric(cells: Sequence[str]) -> bool:
+    return 2 * sum(looks_numeric(cell.strip()) for cell in cells) > len(cells)
+
+
 def _digits(cells: Iterable[str]) -> list[str]:
     return [match["digits"] for match in _LOOKS_NUMERIC.finditer("\n".join(map(str.strip, cells)))]
 
@@ -72,16 +76,14 @@ def looks_grouped(cells: Sequence[str]) -> bool:
 
 def plain_numbers(text: pa.Array, mark: str) -> pa.Array | None:
     """Cast text in which every cell is a bare number, which is the common and quick case."""
-    for part in (text[:16], text):  # a cast that fails is slow, so a few cells go first
-        if mark == ",":
-            if pc.any(pc.match_substring(part, ".")).as_py():
-                return None
-            part = pc.replace_substring(part, ",", ".")
-        try:
-            numbers = part.cast(pa.float64())
-        except pa.ArrowInvalid:
+    if mark == ",":
+        if pc.any(pc.match_substring(text, ".")).as_py():
             return None
-    return numbers
+        text = pc.replace_substring(text, ",", ".")
+    try:
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
 
 
 def written_numbers(text: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:

@@ -13,11 +13,19 @@ from linreg_jax.data.expressions import clean_name
 from linreg_jax.data.layout import check_width
 from linreg_jax.data.messages import quoted
 
-BATCH_VALUES = 1 << 19
+_BATCH_VALUES = 1 << 20
 
 
 def batch_rows(columns: int) -> int:
-    return max(2048, BATCH_VALUES // max(columns, 1))
+    return min(max(2048, _BATCH_VALUES // max(columns, 1)), 1 << 17)
+
+
+def workers() -> int:
+    return min(pa.cpu_count(), 8)
+
+
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 class Part(abc.ABC):

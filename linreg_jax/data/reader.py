@@ -5,19 +5,16 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
-import pyarrow as pa
-
 from linreg_jax.data.cells import CellReader, Cells
 from linreg_jax.data.files import open_file, rereadable
 from linreg_jax.data.messages import listed, no_such_column
 from linreg_jax.data.options import Reading
-from linreg_jax.data.part import Batch, Part
+from linreg_jax.data.part import Batch, Part, workers
 from linreg_jax.data.pipeline import overlapped
 from linreg_jax.data.typed import Frame
 
 Result = TypeVar("Result")
 
-_MAX_WORKERS = 8
 _log = logging.getLogger("linreg_jax")
 
 
@@ -64,8 +61,7 @@ class Reader:
             batch, reader = item
             return then(batch, {name: reader.read(batch, name) for name in names})
 
-        workers = min(pa.cpu_count(), _MAX_WORKERS)
-        return overlapped(parse, self._batches(names, allowed), workers)
+        return overlapped(parse, self._batches(names, allowed), workers())
 
     def _batches(
         self, names: Sequence[str], allowed: Collection[str] | None

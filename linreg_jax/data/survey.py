@@ -1,7 +1,6 @@
 """What a table's columns hold. Surveys merge, across batches, files and processes."""
 
 import dataclasses
-import itertools
 import math
 import re
 from collections import Counter
@@ -60,12 +59,11 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
 
     result = Profile(declared=cells.declared)
     result.sightings = {f"unit {unit}": sighting(index) for unit, index in cells.units.items()}
-    absent = cells.missing if cells.words is None else cells.missing | cells.words
-    values = cells.numbers[~absent] if absent.any() else cells.numbers
+    values = cells.numbers if cells.bounds else cells.numbers[~np.isnan(cells.numbers)]
     result.numbers = len(values)
-    if len(values) and cells.declared != "nested":
+    if len(values):
         result.whole = may_be_index and bool((values == np.floor(values)).all())
-        result.low, result.high, result.codes = _range_and_codes(values)
+        result.low, result.high, result.codes = _range_and_codes(values, cells.bounds)
     if cells.words is None:
         return result
 
@@ -74,8 +72,7 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
     is_date = is_date[codes] & cells.words
     result.words, result.dates = int(cells.words.sum()), int(is_date.sum())
     result.sightings["word"] = sighting(cells.words.argmax())
-    some = ~cells.missing & (codes <= 2 * MAX_SPELLINGS)
-    result.spellings = dict(itertools.islice(cells.count_spellings(some).items(), MAX_SPELLINGS))
+    result.spellings = cells.count_spellings(~cells.missing, MAX_SPELLINGS)
     if is_named and result.dates:
         day_first, month_first = (cells.days(order) for order in dates.ORDERS)
         found = {
@@ -87,8 +84,10 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
     return result
 
 
-def _range_and_codes(values: np.ndarray) -> tuple[float, float, dict[str, int]]:
-    low, high = float(values.min()), float(values.max())
+def _range_and_codes(
+    values: np.ndarray, bounds: tuple[float, float] | None
+) -> tuple[float, float, dict[str, int]]:
+    low, high = bounds or (float(values.min()), float(values.max()))
     codes = {}
     for extreme in {low, high}:
         if _CODE.fullmatch(text := repr(extreme).removesuffix(".0")):

@@ -10,11 +10,10 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import pyarrow as pa
 
 from linreg_jax.data.cells import Cells
-from linreg_jax.data.encoding import Chunk, Encoded, encode
+from linreg_jax.data.encoding import Chunk, Encoded, encode, lacking
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading, Request
 from linreg_jax.data.part import Batch
@@ -161,11 +160,10 @@ class Table:
             return parsed, survey, None
         schema = self._plan.schema
         encoded = encode(batch, cells, schema, settled=self._fixed is not None)
-        lacking = [cells[column.name].missing for column in schema.columns]
         if not encoded.complete.all():
-            survey.dropped = int(np.logical_or.reduce(lacking).sum()) - blank
-            counts = (int(missing.sum()) - blank for missing in lacking)
-            survey.missing = {c.name: n for c, n in zip(schema.columns, counts, strict=True) if n}
+            survey.dropped = int(lacking(batch, cells, schema).sum()) - blank
+            counts = {name: int(cells[name].missing.sum()) - blank for name in schema.by_name}
+            survey.missing = {name: count for name, count in counts.items() if count}
         for column in schema.columns:
             if column.kind == "category":
                 survey.levels[column.name] = cells[column.name].count_spellings(encoded.complete)

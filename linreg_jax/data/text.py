@@ -5,6 +5,7 @@ import contextlib
 import csv
 import io
 import itertools
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -18,14 +19,16 @@ from linreg_jax.data.layout import Line, find_layout, ragged, usual_width
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.numbers import looks_numeric
 from linreg_jax.data.options import Reading
-from linreg_jax.data.part import Part, batch_rows
+from linreg_jax.data.part import Part, whole, workers
+from linreg_jax.data.pipeline import overlapped
 
 MAX_LINE = 1 << 22
 
 _SEPARATORS = "\t;|, "
 _SAMPLE_BYTES = 1 << 18
 _SAMPLE_LINES = 200
-_BLOCK_BYTES = 1 << 21
+_BLOCK_BYTES = 1 << 22
+_MAX_CELL_LINES = 1000
 _BLANK = " \t\r\n\x1a"
 
 
@@ -45,6 +48,7 @@ class TextFile(Part):
             self._encoding = "utf-8-sig"
         with self._explained(), self._text() as text:
             sample = self._sample(text)
+            self._sample_size = sum(map(len, sample)) + len(sample)
             self._separator = _find_separator(sample)
             lines = list(_split(sample, self._separator))
         self._layout = find_layout(label, lines, reading, wanted)
@@ -102,72 +106,99 @@ class TextFile(Part):
         return self.label if line is None else f"{self.label}, row {line.first}"
 
     def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
+        parse, start = self._spaced if self._separator == " " else self._separated, 0
         try:
             with self._explained():
-                for columns in self._spaced() if self._separator == " " else self._separated():
+                for columns, has_quotes in overlapped(parse, self._blocks(), workers()):
+                    if has_quotes:
+                        self._check_quotes(columns[-1], start)
+                    start += len(columns[-1])
                     yield dict(zip(self.names, columns, strict=True))
         except pa.ArrowInvalid as error:
             for line in self._records():
                 if len(line.cells) != len(self.names):
                     raise ValueError(ragged(self.label, line, len(self.names))) from None
-            if next(self._records(), None) is not None:
-                raise ValueError(f"{self.label} cannot be read: {error}") from None
+            raise ValueError(f"{self.label} cannot be read: {error}") from None
 
-    def _separated(self) -> Iterator[list[pa.Array]]:
-        read = pyarrow.csv.ReadOptions(
-            use_threads=False,
-            block_size=max(_BLOCK_BYTES, min(len(self.names) << 14, 1 << 26)),
-            skip_rows=self._layout.skip,
-            column_names=self.names,
-            encoding="utf8" if self._encoding == "utf-8-sig" else self._encoding,
+    def _blocks(self) -> Iterator[bytes]:
+        """Cut the data, as UTF-8, at the ends of rows, so that blocks parse side by side."""
+        size = max(_BLOCK_BYTES, min(len(self.names) << 14, 1 << 26))
+        with self._bytes() as stream:
+            if self._encoding != "utf-8-sig":
+                stream = pa.transcoding_input_stream(stream, self._encoding, "utf-8")
+            first = stream.read(max(size, 4 * self._sample_size))
+            above = rb"(?:\xef\xbb\xbf)?(?:[^\r\n]*(?:\r\n|\r|\n|\Z)){%d}" % self._layout.skip
+            held = re.sub(above, b"", first, count=1)
+            while more := stream.read(size):
+                if len(held) > len(first) + 8 * MAX_LINE:
+                    raise ValueError(f"{self.label} has a line of over {MAX_LINE:,} characters.")
+                end = _end_of_rows(more, open_quote=b'"' in held and held.count(b'"') % 2 == 1)
+                if end:
+                    yield held + memoryview(more)[:end]
+                held = more[end:] if end else held + more
+            if held:
+                yield held
+
+    def _separated(self, block: bytes) -> tuple[list[pa.Array], bool]:
+        has_quotes = b'"' in block
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(block),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(block) + 1, column_names=self.names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator,
+                quote_char='"' if has_quotes else False,
+                newlines_in_values=has_quotes,
+                ignore_empty_lines=len(self.names) > 1,
+                invalid_row_handler=lambda row: "error" if row.text.strip(_BLANK) else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=not block.isascii(),
+                column_types=dict.fromkeys(self.names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
         )
-        parse = pyarrow.csv.ParseOptions(
-            delimiter=self._separator,
-            newlines_in_values=True,
-            ignore_empty_lines=len(self.names) > 1,
-            invalid_row_handler=lambda row: "error" if row.text.strip(_BLANK) else "skip",
-        )
-        convert = pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(self.names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-        )
-        start = 0
-        with self._bytes() as stream, pyarrow.csv.open_csv(stream, read, parse, convert) as reader:
-            for batch in reader:
-                self._check_quotes(batch.columns[-1], start)
-                start += len(batch)
-                yield batch.columns
+        return list(map(whole, table.columns)), has_quotes
+
+    def _spaced(self, block: bytes) -> tuple[list[pa.Array], bool]:
+        lines = pc.utf8_trim(pa.array(block.splitlines(), pa.string()), _BLANK)
+        lines, width = lines.filter(pc.not_equal(lines, "")), len(self.names)
+        if b'"' in block:
+            rows = pa.array([line.cells for line in _split(lines.to_pylist(), " ")])
+        else:
+            rows = pc.ascii_split_whitespace(lines)
+        if pc.any(pc.not_equal(pc.list_value_length(rows), width)).as_py():
+            raise pa.ArrowInvalid("a row is ragged")
+        cells = rows.flatten()
+        return [cells.take(np.arange(j, len(cells), width)) for j in range(width)], False
 
     def _check_quotes(self, last_column: pa.Array, start: int) -> None:
         """Refuse a quote that swallows rows. In any column but the last it makes a ragged row."""
-        cell = f"[^{self._separator}\r\n]*"
-        whole_row = rf"[\r\n]{cell}([{self._separator}]{cell}){{{min(len(self.names) - 1, 99)}}}"
-        if not pc.any(pc.match_substring_regex(last_column, r"[\r\n]")).as_py():
-            return
-        swallowing = pc.indices_nonzero(pc.match_substring_regex(last_column, whole_row))
-        for index in swallowing.to_pylist():
+        for index in pc.indices_nonzero(
+            pc.match_substring_regex(last_column, "[\r\n].")
+        ).to_pylist():
             text = last_column[index].as_py()
-            if any(map(looks_numeric, text.splitlines()[1].split(self._separator))):
+            below = text.splitlines()[1].split(self._separator)
+            if len(below) == len(self.names) and any(map(looks_numeric, below)):
                 raise ValueError(
                     f"{self.place(start + index)}: a quote opens and does not close, so that "
                     f"{quoted(text)} runs over the rows below. Close it or remove it."
                 )
 
-    def _spaced(self) -> Iterator[list[pa.Array]]:
-        width = len(self.names)
-        with self._text() as text:
-            lines = itertools.islice(text, self._layout.skip, None)
-            while block := list(itertools.islice(lines, batch_rows(width))):
-                trimmed = pc.utf8_trim(pa.array(block, pa.string()), _BLANK)
-                trimmed = trimmed.filter(pc.not_equal(trimmed, ""))
-                rows = pc.ascii_split_whitespace(trimmed)
-                if pc.any(pc.match_substring(trimmed, '"')).as_py():
-                    rows = pa.array([line.cells for line in _split(trimmed.to_pylist(), " ")])
-                if pc.any(pc.not_equal(pc.list_value_length(rows), width)).as_py():
-                    raise pa.ArrowInvalid("a row is ragged")
-                cells = rows.flatten()
-                yield [cells.take(np.arange(j, len(cells), width)) for j in range(width)]
+
+def _end_of_rows(block: bytes, open_quote: bool) -> int:
+    """Find the last line's end that is not within quotes, or failing that the last of all."""
+    newline = b"\n" if b"\n" in block else b"\r"
+    end = last = block.rfind(newline) + 1
+    quotes = open_quote + (block.count(b'"', 0, end) if b'"' in block else 0)
+    for _ in range(_MAX_CELL_LINES):
+        if quotes % 2 == 0 or end == 0:
+            return end or last
+        before = block.rfind(newline, 0, end - 1) + 1
+        quotes, end = quotes - block.count(b'"', before, end), before
+    return last
 
 
 def _split(text: Iterable[str], separator: str) -> Iterator[Line]:

@@ -31,8 +31,8 @@ class Totals:
             self._last = batch, int(filled[-1]), cells
             for name, column in cells.items():
                 with np.errstate(all="ignore"):
-                    total = column.numbers.sum()
-                    self._sums[name] += np.nansum(column.numbers) if np.isnan(total) else total
+                    total = column.numbers.sum() if column.bounds else np.nansum(column.numbers)
+                    self._sums[name] += total
 
     def check(self) -> None:
         if self._last is None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from linreg_jax.data.part import Part, batch_rows
+from linreg_jax.data.part import Part, batch_rows, whole
 
 
 class Frame(Part):
@@ -41,8 +41,7 @@ class Frame(Part):
         table, size = self._table.select(wanted), batch_rows(len(wanted))
         for start in range(0, len(table), size):
             columns = table.slice(start, size).columns
-            arrays = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in columns]
-            yield dict(zip(wanted, arrays, strict=True))
+            yield dict(zip(wanted, map(whole, columns), strict=True))
 
 
 def _from_pandas(column: Any) -> pa.Array:

@@ -1,5 +1,6 @@
 """Check arrays that come from the user, and say where they are wrong."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,7 +8,9 @@ import jax
 import numpy as np
 
 from linreg_jax.core.arrays import AnyArray, Rows, as_columns, namespace
-from linreg_jax.core.passes import block_rows, on_host
+from linreg_jax.core.passes import on_host
+
+_PIECE_VALUES = 1 << 18
 
 
 def numeric(values: Any, name: str) -> AnyArray:
@@ -93,6 +96,6 @@ def _first(
 def _pieces(array: AnyArray) -> Iterator[tuple[int, AnyArray]]:
     """Cut an array into blocks, or into this process's shards, each with its first row."""
     if isinstance(array, np.ndarray):
-        size = block_rows(array.shape[1] if array.ndim == 2 else 1)
+        size = _PIECE_VALUES // math.prod(array.shape[1:]) + 1
         return ((first, array[first : first + size]) for first in range(0, len(array), size))
     return ((shard.index[0].start or 0, shard.data) for shard in array.addressable_shards)

@@ -2,10 +2,11 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from linreg_jax.core import threads
 from linreg_jax.core.arrays import Rows
@@ -70,9 +71,9 @@ def cross_validate(
     x: Data,
     y: Any = None,
     *,
-    l2: float | Sequence[float] | None = None,
-    l1: float | Sequence[float] | None = None,
-    degree: int | Sequence[int] | None = None,
+    l2: ArrayLike | None = None,
+    l1: ArrayLike | None = None,
+    degree: ArrayLike | None = None,
     folds: int = 5,
     shuffle: bool = True,
     seed: int = 0,

@@ -21,7 +21,7 @@ from linreg_jax.fitting.solvers import Descent, History
 
 _SHARES_OF_LIMIT = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9])
 _SWEEP_STEPS = 100
-_BLOCK_WORK = 2e7
+_BLOCK_WORK = 3e7
 _TOTAL_WORK = 1e10
 _log = logging.getLogger("linreg_jax")
 
@@ -67,6 +67,7 @@ class DirectedDescent:
         loss, unit = comparable(solver.loss), np.float64(self._unit)
         self._objective = jax.device_put(Objective(rows, at.l2, l1, unit, loss, problem.intercept))
         self._bowl = None if loss is None else _measure_bowl(self._few, at.l2)
+        self._measured: tuple[Any, ...] | None = None
         self._work = (solver.batch_size or len(rows.x)) * (rows.x.shape[1] + 1) * rows.y.shape[1]
         self._tolerance = status.tolerance(problem.factor.y_mean, problem.factor.y_sd)
 
@@ -84,7 +85,7 @@ class DirectedDescent:
         if exact_test and alphas.max() * self.curvature > 2:
             raise self._divergence(alphas[0])
         state = stepping.start(self._method, alphas, self._start)
-        first_cost, costs, swept = self._measure(self._start)[0], np.zeros((1, 0)), ()
+        costs, swept = np.zeros((1, 0)), ()
         if len(alphas) > 1:
             # Noise from batches shows only late, so their sweep goes the whole way.
             steps = limit if solver.batch_size else min(limit, _SWEEP_STEPS)
@@ -101,15 +102,17 @@ class DirectedDescent:
         theta = np.asarray(state.theta)[0]
         cost, distance = self._measure(theta)
         converged = np.all(distance <= self._tolerance)
-        rose = cost > first_cost and not converged and not exact_test
+        before = np.append(costs[0], more[0])[: int(np.asarray(state.steps)[0])] * self._unit**2
+        if solver.batch_size and len(before):
+            before[0] = self._measure(self._start)[0]
+        rose = (cost > before[:1]).any() and not converged and not exact_test
         ending = status.classify(
             rose or not math.isfinite(cost), converged, np.asarray(state.reversing)[0]
         )
         if ending == Status.DIVERGED:
             raise self._divergence(alphas[0])
-        before = np.append(costs[0], more[0])[: int(np.asarray(state.steps)[0])] * self._unit**2
         return self._at.point(theta * self._unit), History(
-            costs=np.concatenate([[first_cost][: len(before)], before[1:], [cost]]),
+            costs=np.append(before, cost),
             alpha=float(alphas[0]),
             status=Status(int(ending)),
             distance=relative(distance, self._problem),
@@ -160,7 +163,9 @@ class DirectedDescent:
     def _measure(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """Give J and the distance from the optimum's predictions, in the data's units."""
         if self._bowl is not None:
-            cost, distance = _measure(self._objective, self._bowl, theta)
+            if self._measured is None or not np.array_equal(theta, self._measured[0]):
+                self._measured = theta, *_measure(self._objective, self._bowl, theta)
+            _, cost, distance = self._measured
             return float(cost) * self._unit**2, np.asarray(distance) * self._unit
         with np.errstate(all="ignore"):
             point = self._at.point(theta * self._unit)

@@ -12,6 +12,9 @@ from linreg_jax.core.compress import rows_with_moments
 from linreg_jax.core.moments import Moments
 from linreg_jax.fitting.source import EPS
 
+MAX_ERROR = 2e-11
+"""What squaring the condition number may cost the coefficients, before a slower way is taken."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Factor:
@@ -50,14 +53,16 @@ class Factor:
     @classmethod
     def from_rows(cls, rows: Rows, intercept: bool) -> "Factor":
         weights = np.ones(len(rows.x)) if rows.weights is None else rows.weights
-        shares, means, deviations = weights / weights.sum(), [], []
-        for values in rows.x, rows.y:
-            origin = values[0] * intercept
-            values = values - origin
-            offset = shares @ values * intercept
-            means.append(origin + offset)
-            deviations.append(np.sqrt(shares)[:, None] * (values - offset))
-        return cls(np.arange(rows.x.shape[1]), *means, *deviations, np.zeros(rows.y.shape[1]))  # type: ignore[call-arg, arg-type]
+        shares = weights / weights.sum()
+
+        def centred(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            deviations = values - values[0] * intercept
+            deviations -= (offset := shares @ deviations * intercept)
+            deviations *= np.sqrt(shares)[:, None]
+            return values[0] * intercept + offset, deviations
+
+        (x_mean, root), (y_mean, target) = centred(rows.x), centred(rows.y)
+        return cls(np.arange(len(x_mean)), x_mean, y_mean, root, target, np.zeros_like(y_mean))
 
     @functools.cached_property
     def sd(self) -> np.ndarray:
@@ -81,10 +86,30 @@ class Factor:
         return total if total < np.inf else np.inf
 
     @functools.cached_property
-    def rotation(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """U, s and V of the standardised root U·s·Vᵀ."""
-        v, singular, u = np.linalg.svd((self.root / self.sd).T, full_matrices=False)
-        return u.T, singular, v
+    def standardised(self) -> np.ndarray:
+        return self.root / self.sd
+
+    @functools.cached_property
+    def _axes_by_products(self) -> tuple[np.ndarray, np.ndarray]:
+        variances, u = np.linalg.eigh(self.standardised @ self.standardised.T)
+        return u[:, ::-1], np.sqrt(np.maximum(variances[::-1], 0))
+
+    @functools.cached_property
+    def _axes_by_qr(self) -> tuple[np.ndarray, np.ndarray]:
+        u, singular, _ = np.linalg.svd(np.linalg.qr(self.standardised.T, mode="r").T)  # type: ignore[attr-defined]
+        return u, singular
+
+    def principal_axes(self, l2: float) -> tuple[np.ndarray, np.ndarray]:
+        """Give U and s of the standardised root U·s·Vᵀ, less the s that are only rounding.
+
+        The quick way squares the condition number, which does no harm under enough of a ridge.
+        """
+        u, singular = self._axes_by_products
+        floor = EPS**0.5 * singular[0]
+        if floor**2 > MAX_ERROR * l2:
+            (u, singular), floor = self._axes_by_qr, EPS * singular[0]
+        real = singular > 4 * floor
+        return u[:, real], singular[real]
 
     def mean_square(self, slopes: np.ndarray) -> np.ndarray:
         return self.rest + ((self.root @ slopes - self.target) ** 2).sum(axis=0)
@@ -132,7 +157,11 @@ class Factor:
         )
 
     def whitener(self) -> "Whitener":
-        return Whitener(self.columns, self.x_mean, self.y_mean, self.root, self.target)
+        # A product is quicker than a triangular solve, and as accurate unless its terms cancel.
+        with np.errstate(all="ignore"):
+            growth = (self.sd @ abs(self.inverse) @ abs(self.root) / self.sd).max(initial=0)
+        inverse = self.inverse if growth < 10 * len(self.columns) else None
+        return Whitener(self.columns, self.x_mean, self.y_mean, self.root, inverse, self.target)
 
 
 @jax.tree_util.register_dataclass
@@ -144,12 +173,15 @@ class Whitener:
     x_mean: AnyArray
     y_mean: AnyArray
     root: AnyArray
+    inverse: AnyArray | None
     target: AnyArray
 
     def __call__(self, rows: Rows) -> Rows:
         x = rows.x if len(self.columns) == rows.x.shape[1] else rows.x[:, self.columns]
         x = x - self.x_mean[None]
-        if isinstance(x, np.ndarray):
+        if self.inverse is not None:
+            white = product(x, self.inverse)
+        elif isinstance(x, np.ndarray):
             white = blas.dtrsm(1.0, self.root, x, side=1, overwrite_b=True) if x.size else x
         else:
             white = jax.lax.linalg.triangular_solve(self.root, x, left_side=False, lower=False)

@@ -129,7 +129,11 @@ def design_rows(rows: Rows, design: Design) -> Rows:
         raise ValueError("There are no rows to fit: all of their weights are 0.")
     with np.errstate(all="ignore"):
         rows = design.basis(rows)
-    _check_sizes(np.concatenate([abs(a).max(axis=0) for a in (rows.x, rows.y)]), design, EPS)
+    _check_sizes(
+        np.concatenate([np.maximum(a.max(axis=0), -a.min(axis=0)) for a in (rows.x, rows.y)]),
+        design,
+        EPS,
+    )
     return rows
 
 

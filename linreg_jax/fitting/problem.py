@@ -86,7 +86,7 @@ class Problem:
 
     def lasso_from(self, slopes: np.ndarray) -> Point:
         factor, sd = self.factor, self.factor.sd[:, None]
-        root, pairs = factor.root / sd.T, zip(factor.target.T, (sd * slopes).T, strict=True)
+        root, pairs = factor.standardised, zip(factor.target.T, (sd * slopes).T, strict=True)
         found = [lasso(root, target, self.l1, self.l2, start) for target, start in pairs]
         return Point(np.array(found).T / sd, np.zeros_like(factor.rest))
 
@@ -144,17 +144,22 @@ class Problem:
     def _rotated(self) -> Coordinates:
         """Whiten along the principal axes, which keeps the ridge diagonal and costs only m²·n."""
         factor, sd = self.factor, self.factor.sd[:, None]
-        u, singular, v = factor.rotation
-        scale = np.sqrt(singular**2 + self.l2)
-        axes = v / scale / sd
+        u, singular = factor.principal_axes(self.l2)
+        scale, standardised = np.sqrt(singular**2 + self.l2), factor.standardised
+        target = u.T @ factor.target
+        rest = factor.rest + ((factor.target - u @ target) ** 2).sum(axis=0)
+
+        def to_slopes(theta: np.ndarray) -> np.ndarray:  # V is Sᵀ·U / s, and is never formed
+            return standardised.T @ (u @ (theta / (singular * scale)[:, None])) / sd
+
         return Coordinates(
             dataclasses.replace(
-                factor, x_mean=0 * scale, root=np.diag(singular / scale), target=u.T @ factor.target
+                factor, x_mean=0 * scale, root=np.diag(singular / scale), target=target, rest=rest
             ),
             self.l2 / scale**2,
             None,
             factor.x_mean,
-            transform=lambda x: product(x, axes),
-            to_slopes=lambda theta: axes @ theta,
-            from_slopes=lambda slopes: scale[:, None] * (v.T @ (sd * slopes)),
+            transform=lambda x: product(x, to_slopes(np.eye(len(scale)))),
+            to_slopes=to_slopes,
+            from_slopes=lambda slopes: (scale / singular)[:, None] * (u.T @ (factor.root @ slopes)),
         )

@@ -9,13 +9,11 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.moments import Moments
 from linreg_jax.data.messages import quoted
 from linreg_jax.fitting.design import Design, pass_for
-from linreg_jax.fitting.factor import Factor
+from linreg_jax.fitting.factor import MAX_ERROR, Factor
 from linreg_jax.fitting.first_pass import Summary
 from linreg_jax.fitting.redundancy import Rounding, independent_part, without_redundant
 from linreg_jax.fitting.source import EPS, Source
 
-_MAX_ERROR = 2e-11
-"""Moments that may cost the coefficients more than this get a second pass."""
 _MAX_ERROR_IN_ONE_PASS = 1e-7
 _MAX_EXTRA_PASSES = 3
 
@@ -44,7 +42,7 @@ def first_factor(
     columns = rounding.varying(with_multiples=not penalised)
     if isinstance(data, Moments):
         return Factor.from_moments(data, intercept, columns), rounding
-    factor = factor.select(columns)
+    factor = factor if len(columns) == len(factor.columns) else factor.select(columns)
     if not penalised:
         return independent_part(factor, rounding, summary.size - intercept), rounding
     return (factor.triangular() if len(columns) <= summary.size else factor), rounding
@@ -64,7 +62,7 @@ def reduce(
 
     def error(factor: Factor) -> float:
         bound = len(factor.columns) / l2 if l2 else np.inf
-        return eps * (bound if eps * bound <= _MAX_ERROR else min(bound, factor.inflation))
+        return eps * (bound if eps * bound <= MAX_ERROR else min(bound, factor.inflation))
 
     # The residual is a difference of variances, which rounding swamps when the fit is nearly exact.
     share = float(np.min(factor.rest / np.maximum(factor.y_sd**2, 1e-300) + (factor.y_sd == 0)))
@@ -72,7 +70,7 @@ def reduce(
         0 if penalised or refined else max(error(factor) / 100, eps) / max(share, 1e-300)
     )
     remaining = error(factor)
-    if remaining > _MAX_ERROR or residual_error > 1e-8:
+    if remaining > MAX_ERROR or residual_error > 1e-8:
         if source is None or not source.rereadable:
             if remaining > max(_MAX_ERROR_IN_ONE_PASS, 1e3 * eps):
                 raise ValueError(_needs_second_pass(factor, summary.design))
@@ -82,7 +80,7 @@ def reduce(
             factor, inflation = _sharpened(factor, source, summary.design, intercept)
             factor = factor if penalised else without_redundant(factor, rounding)
             if eps * min(inflation, error(factor) / eps) <= max(
-                _MAX_ERROR, 4 * eps * len(factor.sd)
+                MAX_ERROR, 4 * eps * len(factor.sd)
             ):
                 break
     elif not penalised:

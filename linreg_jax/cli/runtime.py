@@ -29,6 +29,9 @@ def join_cluster() -> None:
         return
     import jax
 
+    # The collectives print to file descriptor 1, where only results belong.
+    sys.stdout = open(os.dup(1), "w", errors="backslashreplace")  # noqa: SIM115
+    os.dup2(2, 1)
     count, number = (os.environ.get(name) for name in ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"))
     if count is None or number is None:  # JAX finds both under Slurm, Open MPI and on TPU pods
         jax.distributed.initialize()

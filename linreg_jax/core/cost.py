@@ -124,6 +124,11 @@ def check_gradient(
     """
     columns, rows = checked(theta, x, y, weights)
     closed_form = gradient(theta, x, y, weights=weights, l2=l2).reshape(columns.shape)
+    return _gap(closed_form, columns, rows, as_float(l2, columns.dtype))
+
+
+@jax.jit
+def _gap(closed_form: Array, columns: Array, rows: Rows, l2: Array) -> Array:
     derived = jax.grad(cost)(columns, rows.x, rows.y, weights=rows.weights, l2=l2)
     # With these signs no term cancels another.
     size = analytic_gradient(

@@ -230,7 +230,7 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
     else:
         unstable = (costs[-1] > costs[0]) & ~converged
     diverged = unstable | ~jnp.isfinite(costs[-1]) | ~jnp.isfinite(last.theta).all()
-    stays_from = jnp.max(jnp.where(near, 0, jnp.arange(1, steps + 2)))
+    stays_from = jnp.max(jnp.where(near, 0, jnp.arange(1, steps + 2, dtype=jnp.int32)))
     arrival = jnp.where(last.stopped, last.steps - first.steps, stays_from)
     return Run(
         theta=last.theta,

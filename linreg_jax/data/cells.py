@@ -13,7 +13,7 @@ from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading
 from linreg_jax.data.part import Batch
 
-_PADDING = " \t\r\n\u00a0\u200b\ufeff"
+_PADDING = " \0\t\r\n\u00a0\u200b\ufeff"
 _MARK_SAMPLE_ROWS = 500
 _MARK_SAMPLE_CELLS = 50_000
 

@@ -65,6 +65,20 @@ def clean_name(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
+def find_column(name: str, columns: Sequence[str]) -> str | None:
+    """Find a column by its name, in any case where that leaves no doubt."""
+    if name in columns:
+        return name
+    alike = [column for column in columns if column.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def known_column(name: str, columns: Sequence[str]) -> str:
+    if (found := find_column(name, columns)) is None:
+        raise ValueError(no_such_column(name, columns))
+    return found
+
+
 def parse(text: str, columns: Sequence[str]) -> Expression:
     """Read a column's name, or arithmetic over columns.
 
@@ -73,8 +87,8 @@ def parse(text: str, columns: Sequence[str]) -> Expression:
     [18.0]
     """
     text = clean_name(text)
-    if text in columns:
-        return Expression.of_column(text)
+    if (name := find_column(text, columns)) is not None:
+        return Expression.of_column(name)
     expression = _arithmetic(text, columns)
     return Expression.of_column(expression.columns[0]) if expression.is_column else expression
 
@@ -89,9 +103,12 @@ def _unquoted(token: str) -> str:
 
 def _name_pattern(text: str, columns: Sequence[str]) -> str:
     """Match names as they stand, longest first, unless they read as a number or an operator."""
-    names = [c for c in columns if c in text and not re.fullmatch(r"[-+*/^().\d ]*", c)]
+    names = [
+        c for c in columns if c.lower() in text.lower() and not re.fullmatch(r"[-+*/^().\d ]*", c)
+    ]
     bare = [
-        rf"(?<![\w.]){re.escape(name)}(?!\w)" + (r"(?!\s*\()" if name in FUNCTIONS else "")
+        rf"(?<![\w.])(?i:{re.escape(name)})(?!\w)"
+        + (r"(?!\s*\()" if name.lower() in FUNCTIONS else "")
         for name in sorted(names, key=len, reverse=True)
     ]
     return "|".join([_BACKTICKED, *bare])
@@ -104,9 +121,7 @@ def _arithmetic(text: str, columns: Sequence[str] | None) -> Expression:
 
     def column(match: re.Match[str]) -> str:
         name = _unquoted(match[0]) if re.fullmatch(_BACKTICKED, match[0]) else match[0]
-        if columns is not None and name not in columns:
-            raise ValueError(no_such_column(name, columns))
-        return name
+        return name if columns is None else known_column(name, columns)
 
     def placeholder(match: re.Match[str]) -> str:
         used[key := f"{_PLACEHOLDER}{len(used)}"] = column(match)

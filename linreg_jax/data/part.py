@@ -13,11 +13,9 @@ from linreg_jax.data.expressions import clean_name
 from linreg_jax.data.layout import check_width
 from linreg_jax.data.messages import quoted
 
-_BATCH_VALUES = 1 << 20
 
-
-def batch_rows(columns: int) -> int:
-    return min(max(2048, _BATCH_VALUES // max(columns, 1)), 1 << 17)
+def batch_rows(columns: int, values: int = 1 << 20) -> int:
+    return min(max(2048, values // max(columns, 1)), 1 << 17)
 
 
 def workers() -> int:

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from linreg_jax.data.expressions import Expression, clean_name, parse
-from linreg_jax.data.messages import counted, listed, no_such_column, quoted
+from linreg_jax.data.expressions import Expression, clean_name, known_column, parse
+from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.data.numbers import TRUTH
 from linreg_jax.data.options import Reading, Request
 from linreg_jax.data.schema import Column, Schema, columns_of, level_key
@@ -35,8 +35,10 @@ class Planner:
         self, request: Request, reading: Reading, columns: Sequence[str], unnamed: Sequence[str]
     ) -> None:
         self._reading, self._columns, self._unnamed = reading, columns, unnamed
-        self._categorical = {_known(name, columns) for name in request.categorical}
-        dropped = {_known(name, columns) for name in request.drop}
+        self._categorical = {
+            known_column(clean_name(name), columns) for name in request.categorical
+        }
+        dropped = {known_column(clean_name(name), columns) for name in request.drop}
         self._targets = tuple(parse(text, columns) for text in request.targets)
         self._weights = None if request.weights is None else parse(request.weights, columns)
         features = [parse(text, columns) for text in request.features]
@@ -167,12 +169,6 @@ class Planner:
         return Column(name, "date", date_order=order)
 
 
-def _known(name: str, columns: Sequence[str]) -> str:
-    if (name := clean_name(name)) not in columns:
-        raise ValueError(no_such_column(name, columns))
-    return name
-
-
 def _bounds(profile: Profile) -> tuple[float, float]:
     codes = list(map(float, profile.codes))
     return min([profile.low, *codes]), max([profile.high, *codes])
@@ -194,6 +190,13 @@ def _category(name: str, spellings: dict[str, int], plan: Plan) -> Column:
         plan.decisions.append(
             f"{quoted(name)}: a category, with {listed(labels[1:], 6)} against {quoted(labels[0])}."
         )
+    bare: dict[str, str] = {}
+    for level, label in zip(levels, labels, strict=True):
+        letters = level.strip(".,;:!'\"")
+        if (twin := bare.setdefault(letters, label)) != label:
+            plan.cautions.append(
+                f"{quoted(name)} has the levels {listed([twin, label])}. Is one a slip?"
+            )
     return Column(name, "category", tuple(levels), labels=tuple(labels))
 
 

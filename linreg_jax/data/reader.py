@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
 from linreg_jax.data.cells import CellReader, Cells
+from linreg_jax.data.expressions import find_column
 from linreg_jax.data.files import open_file, rereadable
 from linreg_jax.data.messages import listed, no_such_column
 from linreg_jax.data.options import Reading
@@ -68,9 +69,10 @@ class Reader:
     ) -> Iterator[tuple[Batch, CellReader]]:
         for number in range(len(self)):
             part, start = self.part(number), 0
-            _check_columns(part, names, allowed)
-            for columns in part.batches(names):
-                batch = Batch(part, start, columns)
+            own = _match_columns(part, names, allowed)
+            ours = {theirs: name for name, theirs in own.items()}
+            for columns in part.batches(list(ours)):
+                batch = Batch(part, start, {ours.get(k, k): array for k, array in columns.items()})
                 if batch.size == 0:
                     continue
                 if number not in self._cell_readers:
@@ -80,13 +82,22 @@ class Reader:
                 yield batch, self._cell_readers[number]
 
 
-def _check_columns(part: Part, names: Sequence[str], allowed: Collection[str] | None) -> None:
-    present = set(part.names)
+def _match_columns(
+    part: Part, names: Sequence[str], allowed: Collection[str] | None
+) -> dict[str, str]:
+    """Give the part's own spelling of each name."""
+    present, wanted = dict.fromkeys(part.names), set(names)
+    unclaimed = [name for name in present if name not in wanted]
+    own = {}
     for name in names:
-        if name not in present:
+        if (found := name if name in present else find_column(name, unclaimed)) is None:
             raise ValueError(f"{part.label}: {no_such_column(name, part.names)}")
-    if allowed is not None and (extra := sorted(present - {*allowed, *part.unnamed})):
-        raise ValueError(
-            f"{part.label} has columns that the first file lacks: {listed(extra)}. "
-            "Name the features with --feature, or leave this file out."
-        )
+        own[name] = found
+    if allowed is not None:
+        known = {name.casefold() for name in (*allowed, *part.unnamed)}
+        if extra := [name for name in present if name.casefold() not in known]:
+            raise ValueError(
+                f"{part.label} has columns that the first file lacks: {listed(extra)}. "
+                "Name the features with --feature, or leave this file out."
+            )
+    return own

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import unicodedata
 from collections.abc import Sequence
 from typing import Literal
 
@@ -86,7 +87,7 @@ def columns_of(expressions: Sequence[Expression | None]) -> list[str]:
 
 def level_key(spelling: str) -> str:
     """Give one key to spellings that differ only in case or spaces, and to "2" and "2.0"."""
-    key = clean_name(spelling).casefold()
+    key = unicodedata.normalize("NFKC", clean_name(spelling)).casefold()
     for mark in ".,":
         whole, _, fraction = key.partition(mark)
         if whole.lstrip("-").isdigit() and fraction in ("0", "00"):

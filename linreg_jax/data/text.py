@@ -24,10 +24,12 @@ from linreg_jax.data.pipeline import overlapped
 
 MAX_LINE = 1 << 22
 
+_IN_USE = chardet.EncodingEra.MODERN_WEB
 _SEPARATORS = "\t;|, "
 _SAMPLE_BYTES = 1 << 18
 _SAMPLE_LINES = 200
 _BLOCK_BYTES = 1 << 22
+_BYTES_PER_COLUMN = 1 << 14
 _MAX_CELL_LINES = 1000
 _BLANK = " \t\r\n\x1a"
 
@@ -40,7 +42,10 @@ class TextFile(Part):
     ) -> None:
         self.label, self._path, self._gzipped = label, path, gzipped
         with self._explained(), self._bytes() as stream:
-            found = reading.encoding or chardet.detect(stream.read(_SAMPLE_BYTES))["encoding"]
+            found = (
+                reading.encoding
+                or chardet.detect(stream.read(_SAMPLE_BYTES), encoding_era=_IN_USE)["encoding"]
+            )
         if found is None:
             raise ValueError(f"{label} is not a table in text, Parquet or xlsx form.")
         self._encoding = codecs.lookup(found).name
@@ -118,11 +123,11 @@ class TextFile(Part):
             for line in self._records():
                 if len(line.cells) != len(self.names):
                     raise ValueError(ragged(self.label, line, len(self.names))) from None
-            raise ValueError(f"{self.label} cannot be read: {error}") from None
+            raise ValueError(f"{self.label} cannot be read ({error}). Check its quotes.") from None
 
     def _blocks(self) -> Iterator[bytes]:
         """Cut the data, as UTF-8, at the ends of rows, so that blocks parse side by side."""
-        size = max(_BLOCK_BYTES, min(len(self.names) << 14, 1 << 26))
+        size = max(_BLOCK_BYTES, min(len(self.names) * _BYTES_PER_COLUMN, 1 << 26))
         with self._bytes() as stream:
             if self._encoding != "utf-8-sig":
                 stream = pa.transcoding_input_stream(stream, self._encoding, "utf-8")

@@ -38,7 +38,8 @@ class Frame(Part):
         return name
 
     def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
-        table, size = self._table.select(wanted), batch_rows(len(wanted))
+        # These batches are only views, and larger ones spend less time in Python.
+        table, size = self._table.select(wanted), batch_rows(len(wanted), values=1 << 22)
         for start in range(0, len(table), size):
             columns = table.slice(start, size).columns
             yield dict(zip(wanted, map(whole, columns), strict=True))

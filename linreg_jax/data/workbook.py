@@ -28,7 +28,9 @@ class Workbook(Part):
         try:
             _check_size(label, path)
             with path.open("rb") as file:
-                rows, notes = _read_sheet(label, python_calamine.load_workbook(file), reading.sheet)
+                rows, notes = _read_sheet(
+                    label, python_calamine.load_workbook(file), reading.sheet, wanted
+                )
         except (python_calamine.CalamineError, zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"{label} is damaged, or is not an xlsx workbook: {error}") from None
         lines = [
@@ -64,17 +66,32 @@ def _text(cell: Any) -> str | None:
 
 
 def _read_sheet(
-    label: str, book: python_calamine.CalamineWorkbook, name: str | None
+    label: str, book: python_calamine.CalamineWorkbook, name: str | None, wanted: Collection[str]
 ) -> tuple[list[list[Any]], list[str]]:
+    """Read the named sheet, or else the first that has a wanted name, or else the longest."""
     names = book.sheet_names
     if name is not None and name not in names:
         raise ValueError(f"{label} has no sheet {quoted(name)}. Its sheets are {listed(names)}.")
-    visible = python_calamine.SheetVisibleEnum.Visible
-    for sheet in [name] if name else [s.name for s in book.sheets_metadata if s.visible == visible]:
-        if rows := book.get_sheet_by_name(sheet).to_python(skip_empty_area=False):
-            note = f"{label}: read the sheet {quoted(sheet)} of {listed(names)}. See --sheet."
-            return rows, [note] if name is None and len(names) > 1 else []
-    return [], []
+    visible = [
+        s.name
+        for s in book.sheets_metadata
+        if s.visible == python_calamine.SheetVisibleEnum.Visible
+    ]
+    best: list[list[Any]] = []
+    chosen, keys = "", {key.casefold() for key in wanted}
+    for sheet in [name] if name else visible:
+        rows = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(
+            skip_empty_area=False
+        )
+        found = any(
+            str(cell).strip().casefold() in keys for row in rows[:_SAMPLE_ROWS] for cell in row
+        )
+        if found or len(rows) > len(best):
+            chosen, best = sheet, rows
+        if found:
+            break
+    note = f"{label}: read the sheet {quoted(chosen)} of {listed(names)}. See --sheet."
+    return best, [note] if name is None and len(names) > 1 else []
 
 
 def _check_size(label: str, path: Path) -> None:

@@ -86,7 +86,7 @@ def cross_validate(
     `shuffle=False` the folds are runs of consecutive rows.
 
     >>> x = np.linspace(-3, 3, 50)
-    >>> cross_validate(x, x**2 + np.sin(50 * x), degree=[1, 2, 3, 4]).best
+    >>> cross_validate(x, x**2 + np.resize([1, -1], 50), degree=[1, 2, 3, 4]).best
     {'degree': 2}
     """
     check_count("folds", folds, least=2)

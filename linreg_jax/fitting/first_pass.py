@@ -114,7 +114,7 @@ def _guess_basis(source: Source, terms: Terms, head: list[Rows], centred: bool |
 
 def checked(moments: Moments | None, design: Design, working_eps: float) -> Moments:
     if moments is None or moments.weight == 0:
-        raise ValueError("There are no rows to fit, or all of their weights are 0.")
+        raise ValueError("There are no rows to fit, or all of their weights are zero.")
     with np.errstate(all="ignore"):
         squares = np.concatenate([moments.products.diagonal(), moments.y_squares]) / moments.weight
         _check_sizes(np.maximum(abs(moments.origin), np.sqrt(abs(squares))), design, working_eps)
@@ -126,7 +126,7 @@ def design_rows(rows: Rows, design: Design) -> Rows:
     checks.check_finite(rows, 0)
     rows = rows.apply(np.asarray).astype(np.float64)
     if rows.weights is not None and not len((rows := rows.take(rows.weights != 0)).x):
-        raise ValueError("There are no rows to fit: all of their weights are 0.")
+        raise ValueError("There are no rows to fit: all of their weights are zero.")
     with np.errstate(all="ignore"):
         rows = design.basis(rows)
     _check_sizes(

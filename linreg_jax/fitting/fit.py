@@ -125,7 +125,7 @@ class _Job:
             ):
                 found = refinement.refined(point, problem, design.basis, source, self._correct)
             else:
-                found = refinement.as_they_are(point, factor, design.basis)
+                found = refinement.as_they_are(point, problem, design.basis)
 
         dof = rows - len(factor.columns) - self.intercept
         residual_sd = np.sqrt(found.mean_square * (rows / dof if dof > 0 else np.nan))

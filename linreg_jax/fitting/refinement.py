@@ -32,8 +32,10 @@ class Coefficients(NamedTuple):
     mean_square: np.ndarray
 
 
-def as_they_are(point: Point, factor: Factor, basis: Basis) -> Coefficients:
+def as_they_are(point: Point, problem: Problem, basis: Basis) -> Coefficients:
+    factor = problem.factor
     intercept = factor.y_mean + point.bias - factor.x_mean @ point.slopes
+    intercept = intercept if problem.intercept else np.zeros_like(intercept)
     theta = _spread(np.concatenate([intercept[None], point.slopes]), factor, basis)
     return Coefficients(
         theta, basis.to_plain(theta), factor.mean_square(point.slopes) + point.bias**2
@@ -46,7 +48,9 @@ def refined(
     factor = problem.factor
     units = power_of_two(factor.sd)[:, None]
     # θ for the columns [1, (x − mean) / units] and for y − mean, so that all are of one size.
-    theta = TwoFloat.of(np.concatenate([point.bias[None], point.slopes * units]))
+    theta = TwoFloat.of(
+        np.concatenate([point.bias[None] * problem.intercept, point.slopes * units])
+    )
     for _ in range(_MAX_ROUNDS):
         pull, mean_square = _residual_moments(theta, factor, basis, source, units)
         target = solve_triangle(factor.root, pull[1:] * units, transposed=True)
@@ -62,9 +66,7 @@ def refined(
 
     at_zero = np.concatenate([[1], -factor.x_mean / units[:, 0]])[None]
     intercept = Sliced(TwoFloat.of(at_zero)).times(theta) + TwoFloat.of(factor.y_mean[None])
-    theta = TwoFloat.concatenate(
-        [intercept.scaled(np.array(problem.intercept)), theta[1:].scaled(1 / units)]
-    )
+    theta = TwoFloat.concatenate([intercept, theta[1:].scaled(1 / units)])
     theta = TwoFloat(_spread(theta.high, factor, basis), _spread(theta.low, factor, basis))
     plain = theta.high
     if basis.terms.degree > 1:

@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of other people's data sets, which the project does not carry."""
+    if not (folder := os.environ.get("LINREG_JAX_DATA")):
+        pytest.skip("set LINREG_JAX_DATA to the folder of reference data")
+    return Path(folder)
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="table.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return str(path)
+
+    return write
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Make a small file go the way of a large one: many batches, and a guessed schema."""
+    monkeypatch.setattr("linreg_jax.data.text._BLOCK_BYTES", 256)
+    monkeypatch.setattr("linreg_jax.data.text._BYTES_PER_COLUMN", 16)
+    monkeypatch.setattr("linreg_jax.data.text._SAMPLE_LINES", 12)
+    monkeypatch.setattr("linreg_jax.data.table.SAMPLE_CELLS", 20)

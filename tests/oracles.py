@@ -1,0 +1,65 @@
+"""Inputs, and answers that owe nothing to the package."""
+
+import contextlib
+from fractions import Fraction
+
+import jax.monitoring
+import numpy as np
+
+A = np.arange(100.0, 2001, 100), 50 + 0.2 * np.arange(100.0, 2001, 100)
+B = np.arange(4.0), 1 + 2 * np.arange(4.0)
+
+
+def problem(rows=60, features=3, targets=None, seed=0, noise=0.5):
+    random, shape = np.random.default_rng(seed), () if targets is None else (targets,)
+    x = random.normal(size=(rows, features)) + 0.5
+    slopes = random.normal(size=(features, *shape))
+    return x, 2 + x @ slopes + noise * random.normal(size=(rows, *shape))
+
+
+def with_ones(x):
+    return np.column_stack([np.ones(len(x)), x])
+
+
+def lstsq(x, y, weights=None, l2=0.0):
+    """Minimise the weighted mean squared error plus a ridge on the raw slopes, by NumPy's SVD."""
+    weights = np.ones(len(x)) if weights is None else weights
+    roots = np.sqrt(weights / weights.sum())
+    design = with_ones(x) * roots[:, None]
+    ridge = np.sqrt(l2) * np.eye(design.shape[1])[1:]
+    target = np.concatenate([(np.transpose(y) * roots).T, np.zeros((len(ridge), *np.shape(y)[1:]))])
+    return np.linalg.lstsq(np.vstack([design, ridge]), target)[0]
+
+
+def rational_fit(x, y, degree=1):
+    """Solve the normal equations in exact arithmetic. Give θ and the residual deviation."""
+    x = np.reshape(x, (len(y), -1))
+    rows = [[Fraction(1), *(Fraction(v) ** p for p in range(1, degree + 1) for v in r)] for r in x]
+    design, target = np.array(rows), np.array([Fraction(v) for v in y])
+    system = np.column_stack([design.T @ design, design.T @ target])
+    for i in range(len(system)):
+        system[i] /= system[i, i]
+        for j in set(range(len(system))) - {i}:
+            system[j] -= system[j, i] * system[i]
+    residuals = target - design @ system[:, -1]
+    return system[:, -1].astype(float), float(residuals @ residuals / (len(y) - len(system))) ** 0.5
+
+
+def digits(values, truth):
+    truth = np.array(truth, float)
+    error = np.max(abs(np.array(values) - truth) / np.where(truth == 0, 1, abs(truth)))
+    return -np.log10(max(error, 1e-15))
+
+
+_compiled = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, *_, **__: _compiled.append(event) if "backend_compile" in event else None
+)
+
+
+@contextlib.contextmanager
+def compilations():
+    """Give a list that, afterwards, has an entry for each compilation."""
+    before, found = len(_compiled), []
+    yield found
+    found += _compiled[before:]

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import ElasticNet, LinearRegression
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import linreg_jax as lj
+from linreg_jax.fitting.folds import Folds
+from linreg_jax.sklearn import Regressor
+from tests.oracles import lstsq, problem
+
+
+def peer_errors(x, y, folds, degree=1, l1=0.0, l2=0.0):
+    last = LinearRegression()
+    if l1 or l2:
+        last = ElasticNet(l1 + l2, l1_ratio=l1 / (l1 + l2), tol=1e-13, max_iter=10**5)
+    pipeline = make_pipeline(PolynomialFeatures(degree, include_bias=False), StandardScaler(), last)
+    return -cross_val_score(pipeline, x, y, cv=folds, scoring="neg_mean_squared_error")
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("shape", "grid"),
+    [
+        ((83, 2), {"degree": [1, 3], "l2": [0, 0.2], "l1": [0, 0.01, 0.1]}),
+        ((23, 40), {"l2": [0.5], "l1": [0, 0.1]}),
+    ],
+)
+def test_ordered_folds_match_a_scikit_learn_pipeline(shape, grid):
+    x, y = problem(*shape)
+    x += np.linspace(0, 2, len(x))[:, None]  # so that scaling on all rows would show
+    result = lj.cross_validate(x, y, folds=4, shuffle=False, **grid)
+    expected = [peer_errors(x, y, KFold(4), **candidate) for candidate in result.candidates]
+    assert_allclose(result.errors, expected, rtol=1e-6)
+
+
+def test_seeded_folds_are_even_and_scored_as_scikit_learn_scores_them():
+    (x, y), labels = problem(103), Folds(5, seed=3).of(0, 103)
+    assert np.ptp(np.bincount(labels)) == 1 and (labels != Folds(5, seed=4).of(0, 103)).mean() > 0.6
+    splits = [(np.flatnonzero(labels != f), np.flatnonzero(labels == f)) for f in range(5)]
+    assert_allclose(lj.cross_validate(x, y, seed=3).errors[0], peer_errors(x, y, splits))
+    assert_allclose(
+        lj.cross_validate(np.c_[x, x[:, 0]], y, seed=3).errors[0], peer_errors(x, y, splits)
+    )
+
+
+def test_the_data_is_read_once_in_any_chunks(monkeypatch):
+    monkeypatch.setattr("linreg_jax.fitting.arrays.KEPT_BYTES", 0)
+    x, y = problem(200_000)
+    once = ((x[i : i + 7001], y[i : i + 7001]) for i in range(0, len(x), 7001))
+    grid = {"l2": [0, 0.1], "degree": [1, 2]}
+    assert_allclose(lj.cross_validate(once, **grid).errors, lj.cross_validate(x, y, **grid).errors)
+
+
+def test_the_one_standard_error_rule(data):
+    def best(seed):
+        path = data / "real/Auto.csv"
+        return lj.cross_validate(
+            path, "mpg", features="horsepower", degree=range(1, 11), seed=seed
+        ).best
+
+    assert sum(best(seed) == {"degree": 2} for seed in range(20)) >= 19
+
+
+def test_an_exact_fit_gets_the_lowest_degree_that_is_exact():
+    x = np.linspace(2000, 2020, 50)
+    best = lj.cross_validate(x, (x - 2010) ** 3, degree=range(1, 7)).best
+    assert best == {"degree": 3} and lj.fit(x, (x - 2010) ** 3, **best).r2 == 1
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [({"folds": 1}, "folds is 1"), ({"folds": 61}, "too few rows"), ({"l2": []}, "no values")],
+)
+def test_bad_settings(keywords, message):
+    with pytest.raises(ValueError, match=message):
+        lj.cross_validate(*problem(), **keywords)
+
+
+def test_the_regressor_passes_scikit_learns_checks():
+    results = check_estimator(Regressor(), on_fail=None, on_skip=None)
+    failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+    assert len(results) > 40 and not failed
+
+
+def test_the_regressor_in_a_grid_search():
+    x, y = problem()
+    search = GridSearchCV(make_pipeline(Regressor()), {"regressor__l2": [0, 100]}).fit(x, y)
+    best = search.best_estimator_[0]
+    assert_allclose([best.intercept_, *best.coef_], lstsq(x, y))
+    assert Regressor(learning_rate=0.2, steps=9).fit(x, y).model_.history.steps == 9

@@ -1,0 +1,145 @@
+"""The device pass, on 8 CPU devices, lowered for a TPU, and on a GPU where there is one."""
+
+import re
+
+import jax
+import numpy as np
+import optax
+import pytest
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from numpy.testing import assert_allclose
+
+import linreg_jax as lj
+from linreg_jax.core import passes
+from linreg_jax.core.arrays import Rows
+from linreg_jax.core.features import Basis, Terms
+from linreg_jax.fitting.factor import Whitener
+from tests.oracles import lstsq, problem
+
+X, Y = problem(8 * 501, 4)
+CPUS = jax.devices("cpu")
+BY_ROWS = NamedSharding(Mesh(np.array(CPUS), "rows"), P("rows"))
+
+
+def put(array, sharding=BY_ROWS):
+    with jax.enable_x64(True):
+        return jax.device_put(array, sharding)
+
+
+@pytest.fixture
+def rows_stay_put(monkeypatch):
+    monkeypatch.setattr(passes, "host_moments", lambda *_: pytest.fail("rows reached the host"))
+
+
+@pytest.mark.parametrize("spec", [P("a"), P(("a", "b")), P("a", "b"), P()])
+def test_a_sharded_array_in_any_layout(spec, rows_stay_put):
+    x = put(X, NamedSharding(jax.make_mesh((4, 2), ("a", "b"), devices=CPUS), spec))
+    model = lj.fit(x, Y)
+    assert model.rows == len(X)
+    assert_allclose(model.theta, lstsq(X, Y), rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"degree": 2},
+        {"robust": True},
+        {"weights": np.arange(len(X)) % 3.0},
+        {"solver": lj.Descent(0.5, 20, "range")},
+    ],
+)
+def test_the_same_answer_as_on_the_host(keywords):
+    x = np.c_[X, X[:, 0] + X[:, 1]]
+    there, here = lj.fit(put(x), put(Y), **keywords), lj.fit(x, Y, **keywords)
+    assert_allclose(there.theta, here.theta, rtol=1e-9)
+    assert here.stderr is None or np.allclose(there.stderr, here.stderr, 1e-9, 0, equal_nan=True)
+
+
+def test_cross_validation_sweeps_and_other_losses():
+    assert_allclose(lj.cross_validate(put(X), put(Y)).errors, lj.cross_validate(X, Y).errors)
+    single = np.float32(X), np.float32(Y)
+    assert_allclose(lj.sweep(*map(put, single), [0.1]).costs, lj.sweep(*single, [0.1]).costs, 1e-5)
+    solver = lj.Descent(loss=optax.huber_loss)
+    assert_allclose(
+        lj.fit(put(X), put(Y), solver=solver).theta, lj.fit(X, Y, solver=solver).theta, 1e-6
+    )
+
+
+def test_nan_is_found_on_its_device():
+    x = X.copy()
+    x[3000, 1] = np.nan
+    with pytest.raises(ValueError, match="row 3000, column 1"):
+        lj.fit(put(x), put(Y))
+    assert lj.fit(put(x), put(Y), weights=np.arange(len(X)) != 3000).rows == len(X) - 1
+
+
+def test_no_rows_cross_between_devices():
+    rows = Rows(*(put(np.float32(a)) for a in (X, Y[:, None])))
+    program = passes.device_pass.lower(rows, passes.Pass(), np.float32, BY_ROWS).compile().as_text()
+    assert not re.search("all-gather|all-to-all|all-reduce|collective-permute", program)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_many_blocks_and_a_remainder(dtype, monkeypatch, rows_stay_put):
+    monkeypatch.setattr(passes, "block_rows", lambda _: 7)
+    monkeypatch.setattr(passes, "block_dtype", lambda _: dtype)
+    x, y = (a.astype(np.float32) for a in problem(8 * 503, 3))
+    expected = np.cov(np.c_[x, y].T.astype(float), ddof=0)[:3]
+    assert_allclose(lj.moments(put(x), put(y)).covariance, expected, atol=20 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("apart", [1, 1e-3, 0])
+def test_the_tpus_numerics_on_the_cpu(apart, monkeypatch, rows_stay_put):
+    monkeypatch.setattr(passes, "block_dtype", lambda _: np.float32)
+    x = np.float32(np.c_[X[:, :3] + [0, 1000, 0], X[:, 2] + apart * X[:, 3]])
+    y = np.float32(x @ [1, 2, 3, 4] + 0.01 * Y)
+    expected = np.append(lstsq(x[:, : 4 if apart else 3].astype(float), y.astype(float)), 0)
+    assert_allclose(
+        lj.fit(put(x), put(y)).theta[1:], expected[1:5], rtol=1e-3 if apart == 1e-3 else 1e-5
+    )
+
+
+def device_pass(x, y):
+    ones, sharding = (
+        np.ones(14, np.float32),
+        NamedSharding(Mesh(np.array(CPUS[:1]), "rows"), P("rows")),
+    )
+    whitener = Whitener(np.arange(14), ones, ones[:1], np.diag(ones), None, ones[:, None])
+    job = passes.Pass((Basis(ones[:4], ones[:4], Terms(4, 2)), whitener), 14, extremes=True)
+    return passes.device_pass(Rows(x, y[:, None], y**2), job, np.float32, sharding)
+
+
+PURE = {
+    "cost": lambda x, y: jax.value_and_grad(lj.cost)(y[:5], x, y, weights=y**2),
+    "check_gradient": lambda x, y: lj.check_gradient(y[:5], x, y),
+    "descend": lambda x, y: lj.descend(x, y, loss=optax.huber_loss, batch_size=8).theta,
+    "sweep": lambda x, y: lj.sweep(x, y, l1=0.1).costs,
+    "solve": lambda x, y: jax.value_and_grad(lambda x: lj.solve(x, y, l2=0.1).sum())(x),
+    "compress": lj.compress,
+    "whiten": lambda x, y: lj.fit_scaler(x, "whiten").transform(x),
+    "device pass": device_pass,
+}
+
+
+@pytest.mark.parametrize("name", PURE)
+def test_lowered_for_a_tpu_every_product_is_precise_and_nothing_is_float64(name):
+    exported = jax.export.export(jax.jit(PURE[name]), platforms=["tpu"])(
+        np.float32(X), np.float32(Y)
+    )
+    program = exported.mlir_module()
+    products = [line for line in program.splitlines() if "stablehlo.dot" in line]
+    assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    assert not re.search(r"[<x]f64>", program)
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_gpu_matches_the_cpu(dtype):
+    x, y = (a.astype(dtype) for a in problem(1_000_003, 32))
+    expected, gpu = lstsq(x.astype(float), y.astype(float)), jax.devices()[0]
+    model = lj.fit(put(x, gpu), put(y, gpu))
+    assert model.device == gpu.device_kind
+    assert_allclose(model.theta, expected, rtol=1e-9)
+    with jax.enable_x64(dtype == np.float64):  # TF32 would be off by about 1e-3
+        assert_allclose(lj.solve(put(x, gpu), put(y, gpu)), expected, atol=1e-4)

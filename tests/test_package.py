@@ -1,0 +1,117 @@
+"""The layering, the lazy names, and the examples in the docs."""
+
+import ast
+import graphlib
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import linreg_jax as lj
+
+ROOT = Path(__file__).parent.parent
+ABOVE_FITTING = {"core", "data", "fitting"}
+MAY_USE = {
+    "core": {"jax", "optax", "chex", "numpy", "threadpoolctl"},
+    "data": {"numpy", "pyarrow", "python_calamine", "chardet"},
+    "fitting": {"core", "data", "jax", "optax", "numpy", "scipy"},
+    "plot": ABOVE_FITTING | {"numpy", "matplotlib"},
+    "report": ABOVE_FITTING | {"plot", "numpy", "matplotlib"},
+    "sklearn": ABOVE_FITTING | {"numpy"},
+    "cli": ABOVE_FITTING
+    | {
+        "plot",
+        "report",
+        "linreg_jax",
+        "__version__",
+        "typer",
+        "rich",
+        "jax",
+        "optax",
+        "numpy",
+        "pyarrow",
+    },
+}
+
+
+def imports(path):
+    """List what a module imports when it runs, which leaves out what only type checkers see."""
+    tree = ast.parse(path.read_text("utf-8"))
+    tree.body = [
+        n
+        for n in tree.body
+        if not (isinstance(n, ast.If) and ast.unparse(n.test) == "TYPE_CHECKING")
+    ]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (name for alias in node.names for name in [f"{node.module}.{alias.name}"])
+
+
+def test_imports_run_one_way():
+    files = {
+        ".".join(p.relative_to(ROOT).with_suffix("").parts): p
+        for p in ROOT.glob("linreg_jax/**/*.py")
+    }
+    graph = {}
+    for module, path in files.items():
+        layer, names = module.split(".")[1], list(imports(path))
+        used = {name.removeprefix("linreg_jax.").split(".")[0] for name in names}
+        assert layer not in MAY_USE or used - sys.stdlib_module_names <= MAY_USE[layer] | {layer}, (
+            module
+        )
+        graph[module] = {n for name in names for n in (name, name.rpartition(".")[0]) if n in files}
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_experiments_use_the_public_face_only():
+    names = {name for path in ROOT.glob("experiments/**/*.py") for name in imports(path)}
+    assert {n for n in names if n.startswith("linreg_jax")} <= {
+        "linreg_jax",
+        "linreg_jax.plot",
+        "linreg_jax.sklearn.Regressor",
+    }
+
+
+def test_lazy_names_are_those_that_editors_see():
+    declared = re.findall(r"import (\w+) as \1", Path(lj.__file__).read_text())
+    assert sorted(declared) == lj.__all__ and all(getattr(lj, name) for name in declared)
+
+
+def test_fitting_arrays_loads_no_extras_and_changes_no_setting():
+    script = """
+import sys, linreg_jax as lj
+assert "jax" not in sys.modules
+import jax
+before = dict(jax.config.values)
+lj.fit([0, 1, 2], [1, 3, 6]).summary()
+assert all(jax.config.values[key] == value for key, value in before.items())
+print(sorted({"pyarrow", "matplotlib", "rich", "sklearn"} & set(sys.modules)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_the_docs_examples_run_and_their_links_lead_somewhere(page, tmp_path, monkeypatch):
+    from experiments import houses
+    from linreg_jax.cli.app import app
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
+    Path("houses.csv").write_text(houses.as_csv())
+    text, names = page.read_text("utf-8"), {}
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if language == "python":
+            exec(code, names)
+        for line in re.findall(
+            r"^linreg-jax (.*houses.csv.*)", code.replace("\\\n", ""), re.MULTILINE
+        ):
+            assert app(shlex.split(line, comments=True), standalone_mode=False) is None

@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatterSciNotation, MaxNLocator, ScalarFormatter
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from linreg_jax.core.descent import Run, Sweep
 from linreg_jax.core.status import Status
@@ -79,7 +79,7 @@ def contours(
 
     The run comes from `descend(x, y, ..., path=True)`. `names` has one name for each entry of θ.
     """
-    if run.path is None or np.ndim(run.theta) != 1:
+    if getattr(run, "path", None) is None or np.ndim(run.theta) != 1:
         raise ValueError("Contours need a run on one target, from descend(..., path=True).")
     design = np.column_stack([np.ones(len(x)), np.asarray(x, np.float64)])
     pair = list(plane or ((0, 1) if design.shape[1] == 2 else (1, 2)))
@@ -91,8 +91,8 @@ def contours(
     free = design[:, pair] - others @ np.linalg.lstsq(others, design[:, pair])[0]
 
     path = np.asarray(run.path, np.float64)[:, pair]
-    path = path[_thinned(len(path))]
-    reach = np.abs(path[: 6 if run.status == Status.DIVERGED else None] - optimum).max(axis=0)
+    diverged = run.status == Status.DIVERGED
+    reach = np.abs(path[: 6 if diverged else None] - optimum).max(axis=0)
     reach = 1.25 * np.maximum(reach, 0.5 * reach.max() or 1)
     offsets = np.stack(np.meshgrid(*(np.linspace(-r, r, 201) for r in reach)), axis=-1)
     heights = np.linalg.norm(offsets @ np.linalg.qr(free).R.T, axis=-1)
@@ -102,8 +102,10 @@ def contours(
     ax.grid(False)
     grid = np.moveaxis(offsets + optimum, -1, 0)
     ax.contour(*grid, heights, levels=14, colors=INK, linewidths=0.7, alpha=0.55)
-    shown = np.clip(np.nan_to_num(path), optimum - 1e3 * reach, optimum + 1e3 * reach)
-    ax.plot(*shown.T, color=ACCENT, marker="o", markersize=3, label=f"α = {float(run.alpha):.3g}")
+    inside = (abs(path - optimum) <= reach).all(axis=1)
+    shown = path[: inside.argmin() + 1] if not inside.all() else path[_thinned(len(path))]
+    label = f"α = {float(run.alpha):.3g}" + (", diverged" if diverged else "")
+    ax.plot(*shown.T, color=ACCENT, marker="o", markersize=3, linewidth=1, label=label)
     ax.plot(*optimum, "*", color="black", markersize=11, label="optimum")
     ax.set(
         xlim=optimum[0] + reach[0] * np.array([-1, 1]),
@@ -218,13 +220,14 @@ def _frame_costs(ax: Axes, values: np.ndarray, headroom: bool = False) -> float:
     shown = values[np.isfinite(values) & (values > 0)]
     if not shown.size:
         return 1.0
-    high = min(shown.max(), 1e12 * shown[0]) * (8 if headroom else 1)
+    high = min(shown.max(), 1e12 * shown[0]) * (2.5 if headroom else 1)
     low = max(shown.min(), 1e-16 * high)
-    if high > 5 * low:
+    if high > 30 * low:
         ax.set_yscale("log")
-        ax.yaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(1, 0.4)))
         margin = (high / low) ** 0.05
         ax.set_ylim(low / margin, high * margin)
+    elif headroom:
+        ax.set_ylim(0, high)
     return high
 
 
@@ -236,6 +239,8 @@ def _thinned(count: int) -> np.ndarray:
 
 
 def _sample(model: Model, x: Any, y: Any) -> Sample:
+    if not isinstance(model, Model):
+        raise ValueError("This plot needs a Model from fit. Descent(alpha, steps) directs one.")
     return x if isinstance(x, Sample) else model.sample(x, y)
 
 

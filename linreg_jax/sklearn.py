@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from linreg_jax.core.cost import Loss
 from linreg_jax.core.loop import Optimizer
@@ -39,7 +39,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         optimizer: Optimizer | None = None,
         batch_size: int | None = None,
         loss: Loss | None = None,
-        random_state: int | None = 0,
+        random_state: Any = 0,
     ) -> None:
         self.degree = degree
         self.l1 = l1
@@ -82,7 +82,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             optimizer=self.optimizer,
             batch_size=self.batch_size,
             loss=self.loss,
-            seed=self.random_state or 0,
+            seed=check_random_state(self.random_state).randint(2**31 - 1),
         )
         if self.solver not in ("descent", "exact"):
             raise ValueError(f'solver is {self.solver!r}. Choose "descent" or "exact".')

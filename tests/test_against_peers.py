@@ -28,9 +28,9 @@ def penalised(design, y, weights, l1, l2, intercept):
     return np.r_[peer.intercept_ - mean @ (peer.coef_ / scale), peer.coef_ / scale], scale
 
 
-def design_of(frame, degree):
+def design_of(frame, degree, intercept):
     """Build the columns by scikit-learn, less those with two factors from the category."""
-    base = pd.get_dummies(frame, drop_first=True, dtype=float)
+    base = pd.get_dummies(frame, drop_first=intercept, dtype=float)
     powers = PolynomialFeatures(degree, include_bias=False).fit(base)
     wanted = powers.powers_[:, base.columns.str.startswith("kind")].sum(axis=1) <= 1
     return powers.transform(base)[:, wanted]
@@ -52,7 +52,7 @@ def test_a_random_mix_of_features(seed):
     x, y = problem(m, n, k, seed)
     units, y_unit = 10.0 ** random.integers(-9, 10, n), 10.0 ** pick(-8, 0, 8)
     frame = pd.DataFrame(x * units).add_prefix("v")
-    if pick(True, False):
+    if pick(True, False) and (intercept or degree == 1):  # or else some terms would be redundant
         frame["kind"] = random.choice(list("abc"), m)
         y += (frame["kind"] == "b").to_numpy()[:, None]
     weights, y, l1 = pick(np.ones(m), random.integers(0, 4, m) * 0.37), y * y_unit, l1 * y_unit
@@ -71,7 +71,10 @@ def test_a_random_mix_of_features(seed):
     )
 
     kept = weights > 0
-    design, weights = design_of(frame, degree)[kept], weights[kept] / weights[kept].mean()
+    design, weights = (
+        design_of(frame, degree, intercept)[kept],
+        weights[kept] / weights[kept].mean(),
+    )
     for t in range(k):
         theta, target = model.theta[:, t], y[kept, t]
         if l1 or l2:
@@ -84,7 +87,9 @@ def test_a_random_mix_of_features(seed):
         # statsmodels does not scale its columns, and would drop the small ones.
         full = sm.add_constant(design) if intercept else design
         scale, mine = np.linalg.norm(full, axis=0), slice(1 - intercept, None)
-        peer = sm.WLS(target, full / scale, weights).fit(cov_type=robust or "nonrobust", use_t=True)
+        peer = sm.WLS(target, full / scale, weights, hasconst=intercept).fit(
+            cov_type=robust or "nonrobust", use_t=True
+        )
         assert_allclose(theta[mine], peer.params / scale, rtol=1e-7)
         assert_allclose(model.stderr[mine, t], peer.bse / scale, rtol=1e-7)
         assert_allclose(model.p[mine, t], peer.pvalues, rtol=1e-5, atol=1e-200)

@@ -176,3 +176,15 @@ def test_any_text_parses_or_is_refused(text):
         assert set(parse(text, ["a", "b"]).columns) <= {"a", "b"}
     except ValueError as error:
         assert "column" in str(error)
+
+
+def test_without_an_intercept_every_level_has_a_term():
+    model = lj.fit({"g": list("abc") * 2, "y": [9, 19, 29, 11, 21, 31]}, "y", intercept=False)
+    assert_allclose(model.theta, [0, 10, 20, 30])
+
+
+def test_dates_say_their_range_and_point_out_what_is_far_from_it():
+    model = lj.fit({"t": ["15/01/55", "15/01/85", "15/01/90"], "y": [1, 2, 4]}, "y", features="t")
+    assert "from 1985-01-15 to 2055-01-15" in notes(model)
+    with pytest.warns(lj.FitWarning, match="far outside"):
+        model.predict({"t": ["2200-01-01"]})

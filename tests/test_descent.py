@@ -242,3 +242,31 @@ def test_another_loss_reaches_its_own_optimum(x64):
 def test_what_would_be_wrong_is_refused(keywords, message):
     with pytest.raises(ValueError, match=message):
         lj.descend(*B, **keywords)
+
+
+def test_outliers_do_not_widen_the_tolerance_of_a_robust_loss():
+    x, y = problem(200)
+    y[:5] = 1e5
+    result = lj.sweep(x, y, [0.003, 0.3], loss=optax.huber_loss)
+    assert result.status.tolist() == [Status.UNFINISHED, Status.CONVERGED]
+
+
+def test_a_diverging_alpha_spoils_no_gradient():
+    def by_l2(other):
+        return jax.grad(lambda l2: lj.sweep(*problem(), [0.1, other], 200, l2=l2).costs[0, -1])(0.1)
+
+    assert_allclose(by_l2(30.0), by_l2(0.2), rtol=1e-6)
+
+
+def test_epsilon_does_not_make_a_tiny_alpha_the_best():
+    assert lj.sweep(*B, [1e-6, 0.3], epsilon=1e-2).best_alpha == np.float32(0.3)
+
+
+def test_resuming():
+    stopped = lj.descend(*B, 0.1, epsilon=0.1)
+    finished = lj.descend(*B, 0.1, resume=stopped, epsilon=1e-12)
+    assert_allclose(finished.theta, [1, 2], rtol=1e-4)
+    with pytest.raises(ValueError, match="optimizer of the earlier run"):
+        lj.descend(*B, resume=stopped, optimizer=optax.adam)
+    warm = lj.descend(*problem(), 0.05, 20, theta=lstsq(*problem()), batch_size=8)
+    assert warm.costs[-1] > warm.costs[0] and warm.status != Status.DIVERGED

@@ -296,3 +296,16 @@ def test_bad_input_gets_an_error_that_says_where(arguments, keywords, message):
 def test_fit_under_jit_points_to_the_pure_functions():
     with pytest.raises(ValueError, match="use solve or descend"):
         jax.jit(lj.fit)(*B)
+
+
+def test_epsilon_is_in_the_units_of_j_under_any_optimiser():
+    x, y = problem()
+    costs = lj.fit(
+        x, 1e5 * y, solver=lj.Descent(0.1, optimizer=optax.adam, epsilon=1e5)
+    ).history.costs
+    assert 0 < costs[-2] - costs[-1] < 1e5 < costs[0] - costs[1]
+
+
+def test_without_an_intercept_only_the_slopes_limit_alpha():
+    model = lj.fit(K / 100, K, intercept=False, solver=lj.Descent(alpha=300, scaling="none"))
+    assert_allclose(model.theta, [0, 100])

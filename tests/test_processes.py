@@ -73,7 +73,7 @@ def command(write, tmp_path):
 
 
 def test_uneven_shares_a_level_in_one_and_a_process_with_no_rows(command, tmp_path):
-    results = launch(command, command, command)
+    results = launch(command, [*command[:-2], *command[:-3:-1]], command)
     assert [status for status, _, _ in results] == [0, 0, 0], results
     assert_allclose(list(json.loads(results[0][1])["coefficients"].values()), THETA)
     assert results[1][1] == results[2][1] == ""
@@ -95,6 +95,7 @@ results = [
     lj.cross_validate(x[mine], y[mine], shuffle=False).errors[0],
     lj.fit(*whole).theta,
     lj.fit(x, y).stderr,
+    lj.cross_validate(dict(x=x[:, 0], y=y), "y", shuffle=False).errors[0],
 ]
 print(json.dumps(np.concatenate(results).tolist()))
 """
@@ -108,6 +109,7 @@ print(json.dumps(np.concatenate(results).tolist()))
         lj.cross_validate(X, Y, shuffle=False).errors[0],
         lstsq(X[:396], Y[:396]),
         lj.fit(X, Y).stderr,
+        lj.cross_validate(X[:, 0], Y, shuffle=False).errors[0],
     ]
     assert others == [first, first]
     assert_allclose(first, np.concatenate(expected))

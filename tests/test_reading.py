@@ -80,6 +80,11 @@ FORMS = {
     "stray spaces": each_line(CLEAN, lambda line: " " + line.replace(",", " , ") + " "),
     "titles": "Sales, by town\nExported 2024\n\n" + CLEAN,
     "padded title": "Sales,,,\n,,,\n" + CLEAN + ",,,\n,,,\n",
+    "a title as wide as the table": "Sales, by town, and by size, in 2024\nYear,2024,,\n" + CLEAN,
+    "accounting": saved(rate=lambda v: f" $({-v})" if v < 0 else f" ${v} " if v else " $-  "),
+    "pounds": saved(price="£{}".format).encode("cp1252"),
+    "parquet with an index": FRAME.set_axis(RANDOM.permutation(90)).to_parquet(),
+    "index saved twice": FRAME.reset_index(names="Unnamed: 0").to_csv(),
     "sep line": "sep=;\n" + saved(";"),
     "comments": "# one\n# two, three, four, five\n# " + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n  \n", 40),
@@ -121,6 +126,8 @@ def test_ordinary_forms(form, large, write, request):
         FRAME.astype(str),
         FRAME.assign(town=FRAME["town"] != "Besançon"),
         FRAME.assign(town=(FRAME["town"] != "Besançon").astype("boolean")),
+        FRAME.assign(town=pd.cut((FRAME["town"] != "Besançon") * 1, 2)),
+        FRAME.assign(month=pd.period_range("2020", periods=90, freq="M")),
         FRAME.to_dict("list"),
         pl.from_pandas(FRAME),
         pl.from_pandas(FRAME).cast({"town": pl.Categorical}),
@@ -166,6 +173,9 @@ REFUSED = {
     "row 2: this row has 5 cells": with_row("1,Besançon,2,3,4", at=2),
     'row 92: .*totals, because it is labelled "Total"': CLEAN + SUMS.format("Total"),
     "row 92: .*totals, because its numbers are the sums": CLEAN + SUMS.format(""),
+    "row 92: .*a row of totals": CLEAN + SUMS.format("") + ",Source: a survey,,\n",
+    'row 40: .*labelled "Subtotal"': with_row("9,Subtotal,9,9", at=40),
+    'row 2: "-" in column "x"': "x,price\n-,1\n-,2\n-,4\n10,3\n25,7\n",
     'row 1: the name "size" is used twice': CLEAN.replace("rate", "size", 1),
     'row 2: "221.900" in column "price" is ambiguous': "x;price\n1;221.900\n2;538.000\n3;180.000\n",
     'row 3: "221.900" in column "price" is ambiguous': "x,price\n1,950\n2,221.900\n3,180.000\n",
@@ -260,3 +270,23 @@ def test_any_text_gives_a_fit_or_a_clear_error(tmp_path_factory, pieces):
         assert np.isfinite(lj.fit(path, "y", solver=lj.Exact()).theta).all()
     except ValueError as error:
         assert type(error) is ValueError and str(error).endswith((".", "?"))
+
+
+def test_stored_numbers_do_not_take_the_decimal_mark_of_text(write):
+    rows = [["x", "y"], [1.125, "1,5"], [2.375, "2,5"], ["NA", "3,5"], [-0.5, "5"]]
+    for table in write(workbook(rows)), pd.DataFrame(rows[1:], columns=rows[0]):
+        assert_allclose(lj.moments(table, "y").mean, [1, 3])
+
+
+def test_each_column_has_its_own_precision():
+    k = np.arange(300.0)
+    assert_allclose(lj.fit({"t": 1.7e9 + k, "y": np.float32(2 * k)}, "y").theta[1], 2)
+    table = {"x": np.float32([1, 2, -99.9, 4]), "y": [1, 2, 3, 4]}
+    assert lj.fit(table, "y", reading=lj.Reading(na="-99.9")).rows == 3
+
+
+def test_new_rows_for_a_model_fitted_with_decimal_commas(write):
+    model = lj.fit(write("x;y\n1.500;1,5\n2.250;2,25\n950;0,95\n"), "y")
+    assert_allclose(model.predict(write("x\n1250,5\n")), [1.2505])
+    with pytest.raises(ValueError, match='"1.250" in column "x" is ambiguous'):
+        model.predict(write("x\n1.250\n2.500\n"))

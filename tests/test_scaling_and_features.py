@@ -79,7 +79,7 @@ def test_moments_merge_however_the_rows_are_cut(cuts, offset):
     parts = [
         lj.moments(x[i], y[i], weights=weights[i]) for i in np.split(np.arange(60), sorted(cuts))
     ]
-    merged = sum(parts[1:], parts[0])
+    merged = sum(parts)
     expected = np.cov(np.c_[x - offset, y].T, aweights=weights, ddof=0)
     assert_allclose(merged.covariance, expected[:3], atol=1e-13)
     assert_allclose(merged.y_variance, expected[3, 3])

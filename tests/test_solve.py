@@ -63,3 +63,14 @@ def test_a_singular_problem_spoils_no_other():
     thetas = np.array(jax.vmap(lj.solve)(xs, 1 + jnp.asarray(xs) @ jnp.array([2.0, 3.0])))
     assert_allclose(thetas[1:3], [[1, 5, 0], [1, 0, 0]], atol=1e-5)
     assert_allclose(thetas[4:], np.tile([1, 2, 3], (9996, 1)), atol=1e-4)
+
+
+def test_wide_data_with_a_huge_column_or_repeated_rows():
+    x, y = problem(30, 300)
+    scaled = x * np.r_[np.ones(299), 1e6]
+    assert_allclose(lj.solve(scaled, y, l2=0.1), lstsq(scaled, y, l2=0.1), atol=1e-3)
+    x, y = np.r_[x, x[:5]], np.r_[y, y[:5] + 1]
+    assert_allclose(lj.solve(x, y), lstsq(x, y, l2=1e-7), atol=5e-3)
+    by_l2 = jax.grad(lambda l2: (lj.solve(x, y, l2=l2)[1:] ** 2).sum())(0.0)
+    squares = [(lstsq(x, y, l2=l2)[1:] ** 2).sum() for l2 in (1e-4, 2e-4)]
+    assert_allclose(by_l2, (squares[1] - squares[0]) / 1e-4, rtol=0.02)

@@ -17,7 +17,7 @@ X, Y = problem(150_000)
 
 @pytest.fixture(autouse=True)
 def nothing_kept(monkeypatch):
-    monkeypatch.setattr("linreg_jax.fitting.arrays.KEPT_BYTES", 0)
+    monkeypatch.setattr("linreg_jax.fitting.streams.KEPT_BYTES", 0)
 
 
 def batches(x, y, size=10_000):
@@ -134,7 +134,7 @@ def test_moments_add_new_data_to_a_fit(tmp_path):
     assert_allclose(updated.theta, THETA)
     assert_allclose(updated.stderr, whole.stderr)
     assert_allclose(updated.predict(FRAME), whole.predict(FRAME))
-    with pytest.raises(ValueError, match="different columns or levels"):
+    with pytest.raises(ValueError, match="different columns, levels"):
         model.moments + lj.moments(FRAME[:100], "y")
 
 
@@ -142,3 +142,14 @@ def test_moments_of_powers():
     first = lj.moments(X[:500], Y[:500], degree=2)
     merged = first + lj.moments(X[500:900], Y[500:900], like=first)
     assert_allclose(lj.fit(merged).theta, lj.fit(X[:900], Y[:900], degree=2).theta)
+    for keywords in {"intercept": False}, {"l2": 0.1}:
+        with pytest.raises(ValueError, match="centred powers"):
+            lj.fit(merged, **keywords)
+
+
+def test_like_heeds_the_weights_and_checks_the_target():
+    model, more = lj.fit(FRAME, "y"), FRAME.assign(w=3.0)
+    assert lj.moments(more, like=model, weights="w").weight == 900
+    with pytest.raises(ValueError, match="like has the target"):
+        lj.moments(more, "w", like=model)
+    assert len(lj.fit(FRAME, "y", weights=np.ones(300)).sample(FRAME).x) == 300

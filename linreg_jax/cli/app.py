@@ -163,6 +163,8 @@ def predict(
 ) -> None:
     """Predict each row of a table with a saved model, as CSV."""
     console.check_outputs([output], [model, *files])
+    if output and output.lower().endswith((".xlsx", ".parquet", ".gz")):
+        raise ValueError(f"Predictions are written as plain CSV, so {output} would be misnamed.")
     from linreg_jax.cli import predicting
 
     predicting.predict(model, files, reading.reading(), interval and interval.value, level, output)

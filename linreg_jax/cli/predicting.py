@@ -31,7 +31,9 @@ def predict(
     # A name that starts with our own word cannot be taken for a formula by a spreadsheet.
     suffixes = [""] if len(model.targets) == 1 else [f" {printable(t)}" for t in model.targets]
     heading = io.StringIO()
-    writer = csv.writer(heading, lineterminator="\n", quoting=csv.QUOTE_ALL if suffixes[0] else 0)
+    writer = csv.writer(
+        heading, lineterminator="\n", quoting=csv.QUOTE_ALL if suffixes[0] else csv.QUOTE_MINIMAL
+    )
     writer.writerow(kind + suffix for kind in kinds for suffix in suffixes)
 
     destination = replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer)

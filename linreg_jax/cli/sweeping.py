@@ -2,16 +2,24 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 import linreg_jax as lj
 from linreg_jax.cli import console
 from linreg_jax.data.output import replacing
+from linreg_jax.fitting.course import unit_of_steps
 from linreg_jax.fitting.solvers import checked_number
 from linreg_jax.fitting.stepping import host_precision
 from linreg_jax.fitting.summary import Section, TextTable, number
+
+
+class _Run(NamedTuple):
+    alpha: float
+    cost: float
+    steps_to_converge: int | None
+    status: str
 
 
 def sweep(
@@ -26,8 +34,7 @@ def sweep(
         checked_number("Each α", alpha, may_be_zero=False)
     with console.working() as cautions:
         x_few, y_few = lj.equivalent_rows(files, y, **data)
-        # Steps of Adam and its kin have the size α, so they need y in units of its deviation.
-        unit = float(y_few.std(axis=0).max()) or 1.0 if "optimizer" in descent else 1.0
+        unit = unit_of_steps("optimizer" not in descent, y_few.std(axis=0))
         epsilon = descent["epsilon"] and descent["epsilon"] / unit**2
         with host_precision():
             result = jax.device_get(lj.sweep(x_few, y_few / unit, **descent | {"epsilon": epsilon}))
@@ -36,31 +43,27 @@ def sweep(
             _draw(result, plot)
     console.note(cautions)
 
+    columns = result.alphas, result.costs[:, -1], result.steps_to_converge, result.status
     runs = [
-        {
-            "alpha": alpha,
-            "cost": cost,
-            "steps_to_converge": steps if steps >= 0 else None,
-            "status": lj.Status(status).name.lower(),
-        }
-        for alpha, cost, steps, status in zip(
-            result.alphas, result.costs[:, -1], result.steps_to_converge, result.status, strict=True
-        )
+        _Run(alpha, cost, steps if steps >= 0 else None, lj.Status(status).name.lower())
+        for alpha, cost, steps, status in zip(*(c.tolist() for c in columns), strict=True)
     ]
     if as_json:
-        console.show_json({"runs": runs, "best_alpha": result.best_alpha})
+        console.show_json(
+            {"runs": [run._asdict() for run in runs], "best_alpha": result.best_alpha}
+        )
     else:
         console.show(_table(runs, float(result.best_alpha), descent["steps"], data["scaling"]))
 
 
-def _table(runs: list[dict[str, Any]], best: float, steps: int, scaling: str) -> TextTable:
+def _table(runs: list[_Run], best: float, steps: int, scaling: str) -> TextTable:
     rows = [["α", "final J", "steps to converge", "status"]]
-    for alpha, cost, arrival, status in map(dict.values, runs):
+    for alpha, cost, arrival, status in runs:
         shown = number(cost, 8) if math.isfinite(cost) else "∞"
         rows.append([f"{alpha:g}", shown, "–" if arrival is None else f"{arrival:,}", status])
     if math.isnan(best):
         verdict = "Every α diverged. Try smaller ones, or leave out --alphas."
-    elif any(run["status"] == "converged" for run in runs):
+    elif any(run.status == "converged" for run in runs):
         verdict = f"Best α: {best:g}."
     else:
         verdict = f"Best α: {best:g}, though none converged. Try more --steps, or --scaling whiten."

@@ -1,6 +1,6 @@
 """What every equation needs of its arrays: one dtype, known shapes and a precise product."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,6 +8,9 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+EPS = float(np.finfo(np.float64).eps)
+SINGLE_EPS = float(np.finfo(np.float32).eps)
 
 ArrayLike: TypeAlias = jax.typing.ArrayLike | Sequence[Any]
 AnyArray: TypeAlias = Any
@@ -27,6 +30,16 @@ class Rows(NamedTuple):
 
     def take(self, index: Any) -> "Rows":
         return self.apply(lambda array: array[index])
+
+    def blocks(self, size: int) -> Iterator["Rows"]:
+        return (self.take(slice(start, start + size)) for start in range(0, len(self.x), size))
+
+    def present(self) -> "Rows":
+        """Give the rows whose weight is not 0, in NumPy and in float64."""
+        rows = self.apply(np.asarray)
+        if rows.weights is not None and not rows.weights.all():
+            rows = rows.take(rows.weights != 0)
+        return rows.astype(np.float64)
 
     def astype(self, dtype: Any) -> "Rows":
         return self.apply(lambda array: array.astype(dtype, copy=False))

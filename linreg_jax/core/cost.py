@@ -36,7 +36,7 @@ def hypothesis(theta: ArrayLike, x: ArrayLike) -> Array:
     require_shape(
         as_columns(theta),
         (x.shape[1] + 1, None),
-        "theta needs the intercept and one entry for each column of x. A 1-D x is one column.",
+        "theta needs 1 + n entries. A 1-D x is one column, so for one row pass [x].",
     )
     return theta[:1] + product(x, theta[1:])
 

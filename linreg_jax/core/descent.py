@@ -39,6 +39,8 @@ class Run(NamedTuple):
     steps_to_converge: Array
     """The step from which the run stays converged, or −1."""
     alpha: Array
+    largest_stable_alpha: Array
+    """2 / λ for the greatest curvature λ: the limit of plain descent on squared error."""
     state: State
     """What `resume=` goes on from."""
     path: Array | None
@@ -55,6 +57,7 @@ class Sweep(NamedTuple):
     steps_to_converge: Array
     best_alpha: Array
     """The α that converged soonest, or else reached the lowest J. NaN if all diverged."""
+    largest_stable_alpha: Array
 
 
 def descend(
@@ -84,8 +87,12 @@ def descend(
     >>> run.theta.round(3).tolist(), Status(int(run.status)).name
     ([1.0, 2.0], 'CONVERGED')
     """
-    if resume is not None and theta is not None:
-        raise ValueError("Pass theta or resume, not both.")
+    if resume is not None and (theta is not None or not isinstance(resume, Run)):
+        raise ValueError("resume takes a Run from descend, in place of theta.")
+    if callable(alpha):
+        raise ValueError(
+            "A schedule goes in the optimiser: optimizer=lambda α: optax.sgd(schedule)."
+        )
     theta = theta if resume is None else resume.theta
     method = _method(optimizer, batch_size, key, epsilon)
     task, shape = _task(x, y, theta, weights, l2, l1, loss, method, steps)
@@ -184,22 +191,23 @@ def _descend(task: _Task, alpha: Array, state: State | None, steps: int, path: b
 @functools.partial(jax.jit, static_argnames="steps")
 def _sweep(task: _Task, alphas: Array | None, steps: int) -> Sweep:
     bowl = _bowl(task)
+    limit = 2 / bowl.curvature
     if alphas is None:
         alphas = jnp.asarray(LADDER, task.theta.dtype)
         if task.method.plain:
-            limit = 2 / bowl.curvature
             alphas *= jnp.where(limit < LADDER[0], 10 ** jnp.ceil(jnp.log10(limit)), 1)
     runs = jax.vmap(lambda alpha: _run(task, bowl, alpha, None, steps, path=False))(alphas)
 
     stable, converged = runs.status != int(Status.DIVERGED), runs.steps_to_converge >= 0
     soonest = jnp.argmin(jnp.where(converged, runs.steps_to_converge, steps + 1))
     lowest = jnp.argmin(jnp.where(stable, runs.costs[:, -1], jnp.inf))
-    best = jnp.where(stable.any(), alphas[jnp.where(converged.any(), soonest, lowest)], jnp.nan)
-    return Sweep(alphas, runs.theta, runs.costs, runs.status, runs.steps_to_converge, best)
+    by_steps = converged.any() & (task.method.epsilon is None)  # a tiny α meets epsilon first
+    best = jnp.where(stable.any(), alphas[jnp.where(by_steps, soonest, lowest)], jnp.nan)
+    return Sweep(alphas, runs.theta, runs.costs, runs.status, runs.steps_to_converge, best, limit)
 
 
 def _bowl(task: _Task) -> Bowl:
-    return measure_bowl(*stop_gradient((task.few, task.objective.l2)))
+    return measure_bowl(*stop_gradient((task.few, task.objective)))
 
 
 def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int, path: bool) -> Run:
@@ -210,15 +218,29 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
         distance = bowl.distance(*stop_gradient((objective, theta, gradient)))
         return jnp.max(distance / bowl.tolerance)
 
+    def about_to_overflow(state: State) -> Array:
+        """Stop short of ∞, because 0 · ∞ in one run would spoil the gradients of all the others."""
+        growth = stop_gradient(alpha * bowl.curvature)
+        near_limit = state.cost * growth**4 > jnp.finfo(alpha.dtype).max ** 0.9
+        return method.plain & (growth > 2) & (state.steps > 0) & near_limit
+
     def recorded_step(state: State, _: None) -> tuple[State, tuple[Array, Array, Array | None]]:
-        after, cost, gradient = loop.step(objective, method, alpha, state)
+        halted = about_to_overflow(state)
+        after, cost, gradient = loop.step(objective, method, jnp.where(halted, 0, alpha), state)
+        cost = jnp.where(halted, jnp.inf, cost)
         far = jnp.full_like(cost, jnp.inf) if batched else remaining(state.theta, gradient)
         return after, (cost, far, state.theta if path else None)
 
-    first = loop.start(method, alpha, task.theta) if state is None else state
+    first = loop.start(method, alpha, task.theta)
+    if state is not None:
+        if len(set(map(jax.tree.structure, (state.memory, first.memory)))) > 1:
+            raise ValueError("To resume, pass the optimizer of the earlier run again.")
+        first = state._replace(stopped=first.stopped)
     last, (costs, distances, thetas) = jax.lax.scan(recorded_step, first, length=steps)
     smooth, gradient = jax.value_and_grad(objective.smooth)(last.theta)
-    costs = jnp.append(costs, smooth + objective.rough(last.theta))
+    costs = jnp.append(
+        costs, jnp.where(about_to_overflow(last), jnp.inf, smooth + objective.rough(last.theta))
+    )
     if batched:
         costs = costs.at[0].set(objective(first.theta))
     distances = jnp.append(distances, remaining(last.theta, gradient))
@@ -228,7 +250,8 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
     if method.plain and objective.loss is None and not batched:
         unstable = (alpha * bowl.curvature > 2) | (alpha < 0)
     else:
-        unstable = (costs[-1] > costs[0]) & ~converged
+        # Noise lifts J a little above a start that was near the optimum. That is not divergence.
+        unstable = (costs[-1] > jnp.maximum(costs[0], objective(0 * task.theta))) & ~converged
     diverged = unstable | ~jnp.isfinite(costs[-1]) | ~jnp.isfinite(last.theta).all()
     stays_from = jnp.max(jnp.where(near, 0, jnp.arange(1, steps + 2, dtype=jnp.int32)))
     arrival = jnp.where(last.stopped, last.steps - first.steps, stays_from)
@@ -238,6 +261,7 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
         status=classify(diverged, converged, last.reversing),
         steps_to_converge=jnp.where(converged & ~diverged, arrival, -1),
         alpha=alpha,
+        largest_stable_alpha=2 / bowl.curvature,
         state=last,
         path=None if thetas is None else jnp.concatenate([thetas, last.theta[None]]),
     )

@@ -135,7 +135,7 @@ def step(
     reversing = jnp.sum(change * state.change) < 0
     after = State(theta, memory, state.steps + 1, change, reversing, cost, state.stopped)
     if method.epsilon is not None:
-        stopped = state.stopped | ((cost <= state.cost) & (state.cost - cost < method.epsilon))
+        stopped = state.stopped | ((cost < state.cost) & (state.cost - cost < method.epsilon))
         held = state._replace(stopped=stopped)
         after = jax.tree.map(functools.partial(jnp.where, stopped), held, after)
     return after, cost, gradient

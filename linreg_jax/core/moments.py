@@ -59,6 +59,9 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         return merge([self, other])
 
+    def __radd__(self, zero: int) -> "Moments":
+        return self if zero == 0 else NotImplemented  # so that sum() works
+
 
 def block_moments(block: Rows, extremes: bool = False) -> Moments:
     """Compute the moments of one block of rows, in NumPy or in JAX."""
@@ -96,7 +99,7 @@ def merge(parts: Sequence[Moments]) -> Moments:
         return parts[0]
     if any(p.design != parts[0].design or p.sums.shape != parts[0].sums.shape for p in parts):
         raise ValueError(
-            "These moments have different columns or levels, and cannot merge. "
+            "These moments have different columns, levels or centres, and cannot merge. "
             "Compute each with moments(data, like=first)."
         )
     parts = [dataclasses.replace(part, design=parts[0].design) for part in parts]

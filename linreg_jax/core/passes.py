@@ -22,6 +22,7 @@ _BLOCK_VALUES = 1 << 18
 _MIN_BLOCK_ROWS = 4096
 _MAX_SLABS = 32
 _MAX_UNMERGED_VALUES = 1 << 20
+_MAX_STACKED_VALUES = 1 << 24
 
 
 @jax.tree_util.register_dataclass
@@ -77,24 +78,21 @@ def host_moments(rows: Rows, job: Pass) -> Moments:
     size = block_rows(width)
     workers = 1 if width > threads.MAX_THREADED_COLUMNS else min(threads.cores(), -(-m // size))
 
-    def block(start: int, stop: int) -> Rows:
-        taken = rows.take(slice(start, stop))
-        if taken.weights is not None and not taken.weights.all():
-            # One blank row stays, so that a block of absent rows still has moments.
-            taken = taken.take(taken.weights != 0) if taken.weights.any() else _blank(taken)
-        return taken.astype(np.float64)
+    def reduce(block: Rows) -> Moments:
+        present = block.present()
+        return job(present if len(present.x) else _blank(block))
 
     def share(worker: int) -> Moments | None:
-        first, last = m * worker // workers, m * (worker + 1) // workers
+        mine = rows.take(slice(m * worker // workers, m * (worker + 1) // workers))
         with np.errstate(all="ignore"):
-            starts = range(first, last, size)
-            return accumulate(job(block(start, min(start + size, last))) for start in starts)
+            return accumulate(map(reduce, mine.blocks(size)))
 
     with np.errstate(all="ignore"):
         return merge([part for part in threads.in_parallel(share, range(workers)) if part])
 
 
 def _blank(like: Rows) -> Rows:
+    """Give one row of weight 0, so that a block of absent rows still has moments."""
     return Rows(np.zeros((1, like.x.shape[1])), np.zeros((1, like.y.shape[1])), np.zeros(1))
 
 
@@ -102,20 +100,18 @@ def stacked_moments(rows: Rows, job: Pass, dtype: Any) -> Moments:
     """Reduce JAX rows to a stack of moments, which is still to be merged.
 
     A tall, thin product wants splitting, so the blocks of a slab are multiplied as one batch.
-    Slabs go one after another, which bounds the memory. Float32 blocks are left apart, so that
-    the caller can merge them in float64.
+    Slabs go one after another, which bounds the memory. Float32 blocks are left apart while there
+    is room, so that the caller can merge them in float64.
     """
-    m = len(rows.x)
-    blocks = max(1, m // block_rows(job.width(rows)))
+    m, width = len(rows.x), job.width(rows)
+    blocks = max(1, m // block_rows(width))
     per_slab = -(-blocks // _MAX_SLABS)
     slabs = blocks // per_slab
     size = m // (slabs * per_slab)
+    apart = dtype == jnp.float32 and blocks * width**2 <= _MAX_STACKED_VALUES
 
     def reduce(block: Rows) -> Moments:
         return job(blank_absent(block.astype(dtype)))
-
-    def as_stack(moments: Moments) -> Moments:
-        return jax.tree.map(lambda leaf: leaf[None], moments)
 
     def slab(start: jax.Array) -> Moments:
         def cut(array: jax.Array) -> jax.Array:
@@ -123,16 +119,18 @@ def stacked_moments(rows: Rows, job: Pass, dtype: Any) -> Moments:
             return part.reshape(per_slab, size, *array.shape[1:])
 
         stack = jax.vmap(reduce)(rows.apply(cut))
-        return as_stack(merge_stacked(stack)) if dtype == jnp.float64 else stack
+        return stack if apart else _stack_of_one(merge_stacked(stack))
 
     stack = jax.lax.map(slab, jnp.arange(slabs) * per_slab * size)
-    stack = jax.tree.map(
-        lambda leaf: leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:]), stack
-    )
+    stack = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), stack)
     if (done := slabs * per_slab * size) < m:
-        rest = as_stack(reduce(rows.take(slice(done, None))))
+        rest = _stack_of_one(reduce(rows.take(slice(done, None))))
         stack = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), stack, rest)
     return stack
+
+
+def _stack_of_one(moments: Moments) -> Moments:
+    return jax.tree.map(lambda leaf: leaf[None], moments)
 
 
 def block_dtype(device: Any) -> Any:
@@ -148,6 +146,7 @@ def device_moments(rows: Rows, job: Pass) -> Moments:
     dtype = block_dtype(next(iter(rows.x.sharding.device_set)))
     with jax.enable_x64(dtype == np.float64):
         job = jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, job)
+        rows = rows.apply(lambda a: a.astype(dtype) if isinstance(a, np.ndarray) else a)
         sharding = _row_sharding(rows.x)
         stack = device_pass(jax.device_put(rows, sharding), job, dtype, sharding)
 
@@ -174,9 +173,7 @@ def _row_sharding(x: jax.Array) -> NamedSharding:
 def device_pass(rows: Rows, job: Pass, dtype: Any, sharding: NamedSharding) -> Moments:
     def shard(rows: Rows, job: Pass) -> Moments:
         stack = stacked_moments(rows, job, dtype)
-        if dtype == np.float32:
-            return stack
-        return jax.tree.map(lambda leaf: leaf[None], merge_stacked(stack))
+        return stack if dtype == np.float32 else _stack_of_one(merge_stacked(stack))
 
     specs = (sharding.spec, PartitionSpec())
     return jax.shard_map(shard, mesh=sharding.mesh, in_specs=specs, out_specs=sharding.spec)(

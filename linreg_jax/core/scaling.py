@@ -116,6 +116,10 @@ def shift_and_scale(
             return mean, sd
 
 
+def needs_ranges(scaling: Scaling) -> bool:
+    return scaling in ("range", "mean")
+
+
 def check_scaling(scaling: Any) -> None:
     if scaling not in get_args(Scaling):
         raise ValueError(f"scaling is {scaling!r}. Choose from {', '.join(get_args(Scaling))}.")

@@ -89,12 +89,19 @@ def _tall_slopes(x: Array, y: Array, shares: Array, l2: Array | None, x_mean: Ar
 
 def _wide_slopes(x: Array, y: Array, shares: Array, l2: Array | None) -> Array:
     """Solve ridge as the shortest z with [x/√l2, I]·z = y, at the cost of m²·n."""
-    present = shares > 0
+    (m, n), present = x.shape, shares > 0
     roots = jnp.where(present, jnp.sqrt(jnp.where(present, shares, 1)), 0)
-    least = jnp.finfo(x.dtype).eps ** 1.5 * stop_gradient(jnp.sum((roots * x) ** 2))
-    scale = jnp.maximum(0 if l2 is None else l2, least).reshape(-1, 1) ** -0.5
-    q, r = jnp.linalg.qr(jnp.concatenate([scale * (roots * x).T, jnp.eye(len(x), dtype=x.dtype)]))
-    return scale * product(q[: x.shape[1]], solve_triangular(r, roots * y, trans="T"))
+    variances = stop_gradient(jnp.sum((roots * x) ** 2, axis=0))
+    typical = jnp.nan_to_num(jnp.nanmedian(jnp.where(variances > 0, variances, jnp.nan)), nan=1)
+    # A weaker ridge would let rounding decide between equally good fits.
+    least = jnp.finfo(x.dtype).eps ** 0.5 * typical * n / m
+    l2 = jnp.broadcast_to(jnp.zeros((), x.dtype) if l2 is None else l2, (n,))
+    scale = (l2 + stop_gradient(jnp.maximum(least - l2, 0)))[:, None] ** -0.5
+    order = jnp.argsort(-variances)  # QR keeps the digits of small rows only if they come last
+    q, r = jnp.linalg.qr(
+        jnp.concatenate([(scale * (roots * x).T)[order], jnp.eye(m, dtype=x.dtype)])
+    )
+    return scale * product(q[:n], solve_triangular(r, roots * y, trans="T"))[jnp.argsort(order)]
 
 
 class Triangle(NamedTuple):
@@ -145,7 +152,9 @@ def _orthogonalise(root: Array, b: Array, noise: Array) -> Triangle:
     return Triangle(done[1].T, product(done[0], b))
 
 
-def rounding_noise(mean: AnyArray, sd: AnyArray, input_eps: float, working_eps: float) -> AnyArray:
+def rounding_noise(
+    mean: AnyArray, sd: AnyArray, input_eps: AnyArray, working_eps: float
+) -> AnyArray:
     """Estimate how far rounding moves each column: that of the input, and that of our own QR."""
     own = min(16 * working_eps, 2 * working_eps + 1e-14)
     return input_eps * namespace(sd).hypot(mean, sd) + own * sd

@@ -50,7 +50,12 @@ class Bowl(NamedTuple):
     """An orthonormal basis of [(X/√m/√D)ᵀ; I]. It applies H⁻¹ at the cost of the rows."""
     curvature: Array
     """H's largest eigenvalue. Plain descent is stable while α times this is at most 2."""
-    tolerance: Array
+    y_centre: Array
+    y_spread: Array
+
+    @property
+    def tolerance(self) -> Array:
+        return tolerance(self.y_centre, self.y_spread)
 
     def distance(self, objective: Objective, theta: Array, gradient: Array) -> Array:
         """Give √(gᵀH⁻¹g) for each target: how far the predictions are from the optimum's.
@@ -68,9 +73,9 @@ class Bowl(NamedTuple):
         return jnp.linalg.norm(within.at[: len(theta)].add(-scaled), axis=0)
 
 
-def measure_bowl(few: Rows, l2: Array) -> Bowl:
+def measure_bowl(few: Rows, objective: Objective) -> Bowl:
     """Measure J's bowl on rows that are few: equivalent ones, or the real ones of wide data."""
-    (m, n), dtype = few.x.shape, few.x.dtype
+    (m, n), dtype, l2 = few.x.shape, few.x.dtype, objective.l2
     shares = jnp.ones(m, dtype) if few.weights is None else few.weights
     design = jnp.insert(few.x, 0, 1, axis=1) * jnp.sqrt(shares / jnp.sum(shares))[:, None]
     penalty = jnp.insert(jnp.broadcast_to(l2, (n,)), 0, 0)
@@ -85,7 +90,17 @@ def measure_bowl(few: Rows, l2: Array) -> Bowl:
     curvature = jnp.linalg.eigvalsh(product(design.T, design) + jnp.diag(penalty))[-1]
     y_mean = mean(few.y, few.weights)
     y_sd = jnp.sqrt(mean((few.y - y_mean[None]) ** 2, few.weights))
-    return Bowl(damping, span, curvature, tolerance(y_mean, y_sd))
+    if objective.loss is None:
+        return Bowl(damping, span, curvature, y_mean, y_sd)
+    # The outliers that another loss is there to ignore must not widen its tolerance.
+    _, y, weights = objective.rows.take(slice(None, None, len(objective.rows.x) // 1024 + 1))
+    y = y if weights is None else jnp.where(weights[:, None] != 0, y, jnp.nan)
+    median = jnp.nanmedian(y, axis=0)
+    spread = jnp.nanmedian(jnp.abs(y - median[None]), axis=0) / 0.6745  # the sd, for normal y
+    usable = (spread > 0) & (spread < y_sd)
+    return Bowl(
+        damping, span, curvature, jnp.where(usable, median, y_mean), jnp.where(usable, spread, y_sd)
+    )
 
 
 def stiffness(objective: Objective, theta: Array) -> Array:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,12 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> li
         return [function(items[0]), *others]
 
 
+@functools.cache
+def _libraries(with_scipy: bool) -> threadpoolctl.ThreadpoolController:
+    """Look for BLAS libraries, which is slow, and again once SciPy has loaded its own."""
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
 class _SharedLimit:
     """The limit is process-wide, so the first caller in sets it and the last one out lifts it."""
 
@@ -38,15 +45,11 @@ class _SharedLimit:
         self._holders = 0
         self._limit: Any = None
 
-    @functools.cached_property
-    def _blas(self) -> threadpoolctl.ThreadpoolController:
-        return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if self._holders == 0:
-                self._limit = self._blas.limit(limits=1)
+                self._limit = _libraries("scipy.linalg" in sys.modules).limit(limits=1)
             self._holders += 1
         try:
             yield

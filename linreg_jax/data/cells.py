@@ -63,14 +63,20 @@ class Cells:
 class CellReader:
     """Reads the columns of one part, with the decimal marks that its first rows show."""
 
-    def __init__(self, first: Batch, reading: Reading) -> None:
+    def __init__(self, first: Batch, reading: Reading, doubt_points: bool) -> None:
         tokens = [str(token).strip() for token in reading.na]
         self._missing = pa.array([*numbers.MISSING, *tokens], pa.string())
         self._codes = np.array([value for token in tokens for value in _as_number(token)])
-        self._decimal, self._natural = reading.decimal, first.part.natural_mark
+        self._label, self._decimal = first.part.label, reading.decimal
+        self._natural = None if doubt_points else first.part.natural_mark
+        self._assumed: list[str] = []
         self._marks = {} if reading.decimal else self._find_marks(first)
-        commas = "," in self._marks.values()
-        self.notes = [f"{first.part.label}: read with decimal commas."] if commas else []
+        self.decimal_commas = "," in (self._decimal, *self._marks.values())
+
+    @property
+    def notes(self) -> list[str]:
+        commas = self.decimal_commas and not self._decimal
+        return ([f"{self._label}: read with decimal commas."] if commas else []) + self._assumed
 
     def _find_marks(self, first: Batch) -> dict[str, str | None]:
         rows = min(_MARK_SAMPLE_ROWS, max(10, _MARK_SAMPLE_CELLS // len(first.columns)))
@@ -84,13 +90,17 @@ class CellReader:
             None
         }
         usual = shown.pop() if len(shown) == 1 else None if shown else self._natural
-        doubtful = {
-            n for n, cells in samples.items() if not own[n] and numbers.looks_grouped(cells)
-        }
-        return {
-            name: own[name] or (None if name in doubtful and usual != "," else usual)
-            for name in samples
-        }
+        marks = {}
+        for name, cells in samples.items():
+            doubtful = not own[name] and usual != "," and numbers.looks_grouped(cells)
+            marks[name] = own[name] or (None if doubtful else usual)
+            borrowed = marks[name] and not own[name] and not self._natural
+            if borrowed and (index := numbers.first_ambiguous(cells)) is not None:
+                self._assumed.append(
+                    f"{self._label}: {quoted(cells[index])} in column {quoted(name)} was read with "
+                    f'the other columns\' decimal mark, "{usual}". If that is wrong, see --decimal.'
+                )
+        return marks
 
     def read(self, batch: Batch, name: str) -> Cells:
         raw = batch.columns[name]
@@ -112,7 +122,8 @@ class CellReader:
     def _of_numbers(self, raw: pa.Array, parsed: pa.Array) -> Cells:
         values = parsed.to_numpy(zero_copy_only=False)
         if len(self._codes):
-            values = np.where(np.isin(values, self._codes), np.nan, values)
+            codes = np.float32(self._codes) if raw.type == pa.float32() else self._codes
+            values = np.where(np.isin(values, codes), np.nan, values)
         low, high = float(values.min()), float(values.max())
         if math.isfinite(low) and math.isfinite(high):
             return Cells(raw, values, _none_of(len(values)), units={"": 0}, bounds=(low, high))
@@ -156,6 +167,7 @@ class CellReader:
         ]
         cells = text.take(marked).to_pylist()
         if mark := numbers.evident_mark(cells):
+            self.decimal_commas |= mark == ","
             return mark
         if (index := numbers.first_ambiguous(cells)) is None:
             return "."

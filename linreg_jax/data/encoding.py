@@ -41,7 +41,7 @@ class Encoded(NamedTuple):
             x, j = np.empty((width, rows.stop - start)), 0
             for feature, values in zip(self.schema.features, self.features, strict=True):
                 if category := self.schema.category(feature):
-                    levels = np.arange(1.0, len(category.levels))[:, None]
+                    levels = np.arange(float(category.has_baseline), len(category.levels))[:, None]
                     np.equal(values[rows], levels, out=x[j : j + len(levels)])
                     j += len(levels)
                 else:

@@ -52,6 +52,7 @@ def find_layout(
     start = 0
     while start + 1 < len(lines) and shape.is_title(lines[start], lines[start + 1]):
         start += 1
+    start = _named_header(lines, start, shape, wanted)
     notes = []
     if start:
         title = quoted(" ".join(filter(None, lines[0].cells)))
@@ -75,6 +76,20 @@ def find_layout(
         line = next(line for line in lines[start:] if len(line.cells) == width)
         raise ValueError(ragged(label, line, len(header)))
     return Layout(header, True, first.last, notes)
+
+
+def _named_header(
+    lines: Sequence[Line], guess: int, shape: "_Shape", wanted: Collection[str]
+) -> int:
+    """Pass over titles as wide as the table, to the row above the data that has a wanted name."""
+    keys = {name.casefold() for name in wanted}
+    for i in range(guess, len(lines)):
+        cells = lines[i].cells
+        if shape.is_data(cells) and not any(map(str.isalpha, cells[0][:1])):
+            break
+        if shape.is_header(cells) and any(cell.casefold() in keys for cell in cells):
+            return i
+    return guess
 
 
 def ragged(label: str, line: Line, width: int) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ _SPACES = " \u00a0\u202f\u2009'’"
 _CURRENCY = "[$€£¥₹]"
 _WRITTEN = (
     (
-        rf"^(?P<open>\(?)(?P<sign>[-+−]?) ?(?P<before>{_CURRENCY}?)[ \u00a0]?(?P<late_sign>[-−]?)"
+        rf"^(?P<open>\(?)(?P<sign>[-+−–]?) ?(?P<before>{_CURRENCY}?)[ \u00a0]*(?P<late_sign>[-−]?)"
         rf"(?P<digits>[.,]?\d(?:[\d.,{_SPACES}]*\d)?[.,]?)(?P<exponent>(?:[eE][-+]?\d+)?)"
         rf"[ \u00a0\u202f]?(?P<after>(?:%|{_CURRENCY})?)(?P<close>\)?)$"
     )
@@ -74,6 +75,19 @@ def looks_grouped(cells: Sequence[str]) -> bool:
     return padded and bool(whole) and all(len(d) <= 3 for d in whole)
 
 
+def cell_text(value: object) -> str:
+    """Write a stored value among text, a fraction so that it reads the same under either mark.
+
+    >>> cell_text(1.125), cell_text(2.0), cell_text("NA")
+    ('1125e-3', '2', 'NA')
+    """
+    text = str(value)
+    if not isinstance(value, float | np.floating | Decimal) or "." not in text:
+        return text
+    sign, digits, exponent = Decimal(text.removesuffix(".0")).as_tuple()
+    return "-" * sign + "".join(map(str, digits)) + (f"e{exponent}" if exponent else "")
+
+
 def plain_numbers(text: pa.Array, mark: str) -> pa.Array | None:
     """Cast text in which every cell is a bare number, which is the common and quick case."""
     if mark == ",":
@@ -93,6 +107,9 @@ def written_numbers(text: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
         found = _mask(pc.match_substring_regex(text, f"^{word}(inity)?$", ignore_case=True))
         values[found], units[found] = value, TRUTH if np.isfinite(value) else ""
 
+    # Accountants write $(2.00) for −2, and $- for 0.
+    text = pc.replace_substring_regex(text, rf"^({_CURRENCY}) *\(", r"(\1")
+    text = pc.replace_substring_regex(text, rf"^({_CURRENCY}) *-$|^- *({_CURRENCY})$", r"\1\2 0")
     parts = pc.extract_regex(text, _WRITTEN)
     places, parts = np.flatnonzero(_mask(parts.is_valid())), parts.drop_null()
     if len(places) == 0:
@@ -108,7 +125,7 @@ def written_numbers(text: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
     digits = pc.replace_substring_regex(parts.field("digits"), rf"[^\d{mark}]", "")
     digits = joined(pc.replace_substring(digits, ",", "."), parts.field("exponent"))
     signs = joined(parts.field("sign"), parts.field("late_sign"))
-    negative = bracketed | _mask(pc.match_substring_regex(signs, "[-−]"))
+    negative = bracketed | _mask(pc.match_substring_regex(signs, "[-−–]"))
     units[places] = joined(parts.field("before"), parts.field("after")).to_pylist()
     values[places] = digits.cast(pa.float64()).to_numpy() * np.where(negative, -1, 1)
     values[units == "%"] /= 100

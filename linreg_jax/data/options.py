@@ -40,11 +40,13 @@ class Reading:
 class Request:
     """Which columns to use. With no features, all the others are candidates."""
 
-    targets: tuple[str, ...]
+    targets: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     weights: str | None = None
     categorical: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
+    intercept: bool = True
+    """Without one, the first category needs an indicator for every level."""
 
 
 def as_names(names: Any) -> tuple[str, ...]:

@@ -1,13 +1,16 @@
 """Decide from a survey which columns to use, and as what."""
 
 import dataclasses
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from linreg_jax.data.expressions import Expression, clean_name, known_column, parse
 from linreg_jax.data.messages import counted, listed, quoted
-from linreg_jax.data.numbers import TRUTH
+from linreg_jax.data.numbers import TRUTH, looks_numeric
 from linreg_jax.data.options import Reading, Request
 from linreg_jax.data.schema import Column, Schema, columns_of, level_key
 from linreg_jax.data.survey import Profile, Sighting, Survey
@@ -35,44 +38,56 @@ class Planner:
         self, request: Request, reading: Reading, columns: Sequence[str], unnamed: Sequence[str]
     ) -> None:
         self._reading, self._columns, self._unnamed = reading, columns, unnamed
+        self._leading = set(itertools.takewhile({*unnamed, "index"}.__contains__, columns))
+        self._intercept = request.intercept
         self._categorical = {
             known_column(clean_name(name), columns) for name in request.categorical
         }
         dropped = {known_column(clean_name(name), columns) for name in request.drop}
-        self._targets = tuple(parse(text, columns) for text in request.targets)
-        self._weights = None if request.weights is None else parse(request.weights, columns)
+        self.targets = tuple(parse(text, columns) for text in request.targets)
+        self.weights = None if request.weights is None else parse(request.weights, columns)
         features = [parse(text, columns) for text in request.features]
-        for formula, count in Counter(e.formula for e in (*features, *self._targets)).items():
+        for formula, count in Counter(e.formula for e in (*features, *self.targets)).items():
             if count > 1:
                 raise ValueError(f"{formula} is named twice among the features and the target.")
 
         self.chooses = not features
-        roles = columns_of([*self._targets, self._weights])
+        roles = columns_of([*self.targets, self.weights])
         self.named = {*roles, *columns_of(features), *self._categorical}
         others = [Expression.of_column(name) for name in columns if name not in roles]
         self._features = [f for f in features or others if f.name not in dropped]
         self._arithmetic = {*roles, *columns_of([f for f in features if not f.is_column])}
-        self.needed = columns_of([*self._features, *self._targets, self._weights])
+        self.needed = columns_of([*self._features, *self.targets, self.weights])
 
     def may_be_index(self, name: str) -> bool:
-        first_unnamed = name == self._columns[0] and (name in self._unnamed or name == "index")
-        return name not in self.named and (first_unnamed or bool(_IDENTIFIER.fullmatch(name)))
+        return name not in self.named and (
+            name in self._leading or bool(_IDENTIFIER.fullmatch(name))
+        )
 
     def plan(self, survey: Survey, place: Callable[[Sighting], str]) -> Plan:
         if survey.rows == 0:
             raise ValueError("The table has no rows of data.")
         plan = Plan(Schema((), (), ()), [], [])
-        columns = {}
+        columns: dict[str, Column] = {}
         for name in self.needed:
             profile = survey.profiles[name]
             kind = self._kind(name, profile)
+            if (total := profile.sightings.get("total")) and name not in self._categorical:
+                raise ValueError(
+                    f"{place(total)}: this looks like a row of totals, because it is labelled "
+                    f"{quoted(total[2])}. Remove it or, if it is data, pass {quoted(name)} to "
+                    "--categorical or --drop."
+                )
             if reason := self._reason_to_leave(name, kind, profile):
                 if name in self.named:
                     raise ValueError(f"The column {quoted(name)} cannot be used: {reason}.")
                 if kind != "empty" or name not in self._unnamed:
                     plan.cautions.append(f"Left out {quoted(name)}: {reason}.")
             elif kind == "category":
-                columns[name] = _category(name, survey.levels.get(name, {}), plan)
+                has_baseline = self._intercept or any(
+                    c.kind == "category" for c in columns.values()
+                )
+                columns[name] = _category(name, survey.levels.get(name, {}), has_baseline, plan)
             elif kind == "date":
                 columns[name] = self._date(name, profile, place, plan)
             else:
@@ -81,7 +96,9 @@ class Planner:
         if not features:
             raise ValueError(" ".join(["No column is left to use as a feature.", *plan.cautions]))
         na = tuple(map(str, self._reading.na))
-        plan.schema = Schema(tuple(columns.values()), features, self._targets, self._weights, na)
+        plan.schema = Schema(
+            tuple(columns.values()), features, self.targets, self.weights, na, survey.decimal_commas
+        )
         return plan
 
     def _kind(self, name: str, profile: Profile) -> str:
@@ -98,7 +115,10 @@ class Planner:
             return "category"
         if profile.declared == "date" or 2 * profile.dates > present:
             return "date"
-        is_text = profile.declared == "category" or 2 * profile.words > present
+        words = [text for text in profile.spellings if not looks_numeric(text)]
+        # A few marks such as "-" or "<5" stand in for numbers, however often they occur.
+        marks = profile.numbers and len(words) <= 2 and not any(map(str.isalpha, "".join(words)))
+        is_text = profile.declared == "category" or (2 * profile.words > present and not marks)
         return "category" if is_text and name not in self._arithmetic else "number"
 
     def _reason_to_leave(self, name: str, kind: str, profile: Profile) -> str | None:
@@ -140,7 +160,7 @@ class Planner:
             one, other = sorted(units.values(), key=lambda at: at[1])[:2]
             raise ValueError(
                 f"{place(other)}: {quoted(other[2])} in column {quoted(name)} is not in the same "
-                f"unit as {quoted(one[2])} above it. Write the whole column in one unit."
+                f"unit as {quoted(one[2])} elsewhere. Write the whole column in one unit."
             )
         for unit in units.keys() - {""}:
             meaning = {"%": "12% as 0.12", TRUTH: "true as 1 and false as 0"}.get(unit)
@@ -165,8 +185,12 @@ class Planner:
                 f"{place(seen['either'])}: the date {quoted(seen['either'][2])} in column "
                 f"{quoted(name)} may have its day or its month first. Pass --dates dmy or mdy."
             )
-        plan.decisions.append(f"{quoted(name)}: dates, counted in days since 1970-01-01.")
-        return Column(name, "date", date_order=order)
+        low, high = profile.days.get(order or "dmy") or _bounds(profile)
+        first, last = (np.datetime64(int(days // 1), "D") for days in (low, high))
+        plan.decisions.append(
+            f"{quoted(name)}: dates from {first} to {last}, in days since 1970-01-01."
+        )
+        return Column(name, "date", date_order=order, bounds=(low, high))
 
 
 def _bounds(profile: Profile) -> tuple[float, float]:
@@ -174,7 +198,7 @@ def _bounds(profile: Profile) -> tuple[float, float]:
     return min([profile.low, *codes]), max([profile.high, *codes])
 
 
-def _category(name: str, spellings: dict[str, int], plan: Plan) -> Column:
+def _category(name: str, spellings: dict[str, int], has_baseline: bool, plan: Plan) -> Column:
     by_count = sorted(spellings, key=lambda spelling: (spellings[spelling], spelling))
     commonest = {level_key(spelling): clean_name(spelling) for spelling in by_count}
     try:
@@ -182,13 +206,23 @@ def _category(name: str, spellings: dict[str, int], plan: Plan) -> Column:
     except ValueError:
         levels = sorted(commonest)
     labels = [commonest[level] for level in levels]
-    if len(labels) == 1:
+    if not has_baseline:
+        plan.decisions.append(f"{quoted(name)}: a category, with a term for each level.")
+    elif len(labels) == 1:
         plan.cautions.append(
             f"{quoted(name)} is {quoted(labels[0])} in every row, so it has no term."
         )
     elif labels:
         plan.decisions.append(
             f"{quoted(name)}: a category, with {listed(labels[1:], 6)} against {quoted(labels[0])}."
+        )
+    if len(labels) > max(sum(spellings.values()) / 2, 3):
+        plan.cautions.append(
+            f"{quoted(name)} has a level for nearly each row, so it fits those exactly."
+        )
+    if errors := [label for label in labels if re.fullmatch(r"#[A-Z/0]+[!?]", label)]:
+        plan.cautions.append(
+            f"{quoted(name)} has {listed(errors)} as a level. If that means missing, see --na."
         )
     bare: dict[str, str] = {}
     for level, label in zip(levels, labels, strict=True):
@@ -197,7 +231,7 @@ def _category(name: str, spellings: dict[str, int], plan: Plan) -> Column:
             plan.cautions.append(
                 f"{quoted(name)} has the levels {listed([twin, label])}. Is one a slip?"
             )
-    return Column(name, "category", tuple(levels), labels=tuple(labels))
+    return Column(name, "category", tuple(levels), has_baseline, labels=tuple(labels))
 
 
 def account_for_rows(survey: Survey, plan: Plan) -> None:

@@ -22,9 +22,16 @@ _log = logging.getLogger("linreg_jax")
 class Reader:
     """Reads paths and frames, as often as needed. Files are opened when their turn comes."""
 
-    def __init__(self, sources: Sequence[Any], reading: Reading, wanted: Collection[str]) -> None:
+    def __init__(
+        self,
+        sources: Sequence[Any],
+        reading: Reading,
+        wanted: Collection[str],
+        doubt_points: bool = False,
+    ) -> None:
         self._sources = [rereadable(s) if isinstance(s, str | os.PathLike) else s for s in sources]
         self._reading, self._wanted = reading, wanted
+        self._doubt_points = doubt_points
         self._parts: dict[int, Part] = {}
         self._cell_readers: dict[int, CellReader] = {}
 
@@ -38,6 +45,10 @@ class Reader:
                 source = open_file(source, self._reading, self._wanted)
             self._parts[number] = source if isinstance(source, Part) else Frame(source)
         return self._parts[number]
+
+    @property
+    def decimal_commas(self) -> bool:
+        return any(reader.decimal_commas for reader in self._cell_readers.values())
 
     def notes(self) -> list[str]:
         readers: list[Part | CellReader] = [*self._parts.values(), *self._cell_readers.values()]
@@ -76,7 +87,9 @@ class Reader:
                 if batch.size == 0:
                     continue
                 if number not in self._cell_readers:
-                    self._cell_readers[number] = CellReader(batch, self._reading)
+                    self._cell_readers[number] = CellReader(
+                        batch, self._reading, self._doubt_points
+                    )
                 start += batch.size
                 _log.debug("Reading %s: %s rows", part.label, f"{start:,}")
                 yield batch, self._cell_readers[number]

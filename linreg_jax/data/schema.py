@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Literal
@@ -11,13 +12,18 @@ from linreg_jax.data.expressions import Expression, clean_name
 MAX_TABLE_COLUMNS = 50_000
 MAX_LEVELS = 10_000
 
+GIVEN_WEIGHTS = "(weights)"
+"""The column that stands for weights which came as an array beside the table."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Column:
     name: str
     kind: Literal["number", "date", "category"] = "number"
     levels: tuple[str, ...] = ()
-    """A category's levels, as `level_key` gives them. The first is the baseline."""
+    """A category's levels, as `level_key` gives them."""
+    has_baseline: bool = True
+    """Whether the first level goes without an indicator."""
     date_order: str | None = None
     labels: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     """Each level in its commonest spelling."""
@@ -33,6 +39,8 @@ class Schema:
     targets: tuple[Expression, ...]
     weights: Expression | None = None
     na: tuple[str, ...] = ()
+    decimal_commas: bool = dataclasses.field(default=False, compare=False)
+    """Whether the fitted files had them. If so, 1.250 in a new file is not taken for a fraction."""
 
     @classmethod
     @functools.lru_cache(maxsize=8)
@@ -58,7 +66,8 @@ class Schema:
         for feature in self.features:
             if category := self.category(feature):
                 start = len(names)
-                names += [f"{feature.name}={label}" for label in category.labels[1:]]
+                labels = category.labels[category.has_baseline :]
+                names += [f"{feature.name}={label}" for label in labels]
                 categories.append((start, len(names)))
             else:
                 names.append(feature.name)
@@ -74,11 +83,11 @@ class Schema:
         """The (start, stop) of each category's indicators among the numeric features."""
         return self._layout[1]
 
-    def for_prediction(self) -> "Schema":
-        """Keep only what the features need."""
-        needed = set(columns_of(self.features))
-        columns = tuple(column for column in self.columns if column.name in needed)
-        return Schema(columns, self.features, (), None, self.na)
+    def with_roles(self, targets: tuple[Expression, ...], weights: Expression | None) -> "Schema":
+        """Keep the features, and the columns that they and the new targets and weights need."""
+        names = columns_of([*self.features, *targets, weights])
+        columns = tuple(self.by_name.get(name, Column(name)) for name in names)
+        return Schema(columns, self.features, targets, weights, self.na, self.decimal_commas)
 
 
 def columns_of(expressions: Sequence[Expression | None]) -> list[str]:
@@ -86,10 +95,7 @@ def columns_of(expressions: Sequence[Expression | None]) -> list[str]:
 
 
 def level_key(spelling: str) -> str:
-    """Give one key to spellings that differ only in case or spaces, and to "2" and "2.0"."""
+    """Give one key to spellings that differ only in case or spaces, and to 2, 02 and 2.0."""
     key = unicodedata.normalize("NFKC", clean_name(spelling)).casefold()
-    for mark in ".,":
-        whole, _, fraction = key.partition(mark)
-        if whole.lstrip("-").isdigit() and fraction in ("0", "00"):
-            return whole
-    return key
+    code = re.fullmatch(r"(-?)0*(\d+)([.,]00?)?", key)
+    return code[1] + code[2] if code else key

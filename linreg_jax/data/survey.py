@@ -7,11 +7,13 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from linreg_jax.data import dates
 from linreg_jax.data.cells import Cells
 from linreg_jax.data.part import Batch
+from linreg_jax.data.totals import TOTAL_LABEL
 
 MAX_SPELLINGS = 1000
 """A profile keeps this many, which is enough to tell that there are too many levels."""
@@ -19,6 +21,7 @@ MAX_SPELLINGS = 1000
 Sighting = tuple[str, int, str]
 """A cell that a message may point to: its part's label, its record and its text."""
 
+_SINGLE = pa.float32(), pa.float16()
 _CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]00+")
 
 
@@ -31,11 +34,14 @@ class Profile:
     dates: int = 0
     declared: str | None = None
     whole: bool = True
+    single_precision: bool = False
     spellings: dict[str, int] = dataclasses.field(default_factory=dict)
     sightings: dict[str, Sighting] = dataclasses.field(default_factory=dict)
     """The first "word", the first date that is "not dmy", the first number in each "unit %", …."""
     codes: dict[str, int] = dataclasses.field(default_factory=dict)
     """How often each extreme that may be a missing-value code occurs."""
+    days: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
+    """The range of a named column's written dates, under each order."""
     low: float = math.inf
     high: float = -math.inf
     """The range of the values other than such codes."""
@@ -46,10 +52,14 @@ class Profile:
         self.dates += other.dates
         self.declared = self.declared or other.declared
         self.whole &= other.whole
+        self.single_precision |= other.single_precision
         if other.spellings and len(self.spellings) < MAX_SPELLINGS:
             self.spellings = _summed(self.spellings, other.spellings)
         self.sightings = other.sightings | self.sightings
         self.codes = _summed(self.codes, other.codes)
+        for order, (low, high) in other.days.items():
+            before = self.days.get(order, (low, high))
+            self.days[order] = min(low, before[0]), max(high, before[1])
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
 
 
@@ -57,7 +67,7 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
     def sighting(index: Any) -> Sighting:
         return batch.part.label, batch.start + int(index), cells.text(index)
 
-    result = Profile(declared=cells.declared)
+    result = Profile(declared=cells.declared, single_precision=cells.raw.type in _SINGLE)
     result.sightings = {f"unit {unit}": sighting(index) for unit, index in cells.units.items()}
     values = cells.numbers if cells.bounds else cells.numbers[~np.isnan(cells.numbers)]
     result.numbers = len(values)
@@ -73,8 +83,14 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
     result.words, result.dates = int(cells.words.sum()), int(is_date.sum())
     result.sightings["word"] = sighting(cells.words.argmax())
     result.spellings = cells.count_spellings(~cells.missing, MAX_SPELLINGS)
+    totals = pc.match_substring_regex(spellings, f"^(?:{TOTAL_LABEL})$", ignore_case=True)
+    if batch.part.written and pc.any(totals).as_py():
+        result.sightings["total"] = sighting(totals.to_numpy(zero_copy_only=False)[codes].argmax())
     if is_named and result.dates:
         day_first, month_first = (cells.days(order) for order in dates.ORDERS)
+        for order, days in zip(dates.ORDERS, (day_first, month_first), strict=True):
+            if not np.isnan(days).all():
+                result.days[order] = float(np.nanmin(days)), float(np.nanmax(days))
         found = {
             "not dmy": np.isnan(day_first) & ~np.isnan(month_first),
             "not mdy": np.isnan(month_first) & ~np.isnan(day_first),
@@ -113,6 +129,7 @@ class Survey:
     missing: dict[str, int] = dataclasses.field(default_factory=dict)
     levels: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
     """Each category's spellings, among the rows that are kept."""
+    decimal_commas: bool = False
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def add(self, other: "Survey") -> None:
@@ -124,6 +141,7 @@ class Survey:
         self.missing = _summed(self.missing, other.missing)
         for name, spellings in other.levels.items():
             self.levels[name] = _summed(self.levels.get(name, {}), spellings)
+        self.decimal_commas |= other.decimal_commas
         self.notes += other.notes
 
     def to_json(self) -> dict[str, Any]:

@@ -10,8 +10,6 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import pyarrow as pa
-
 from linreg_jax.data.cells import Cells
 from linreg_jax.data.encoding import Chunk, Encoded, encode, lacking
 from linreg_jax.data.messages import quoted
@@ -36,6 +34,12 @@ class _Parsed(NamedTuple):
     profiles: dict[str, Profile]
 
 
+class _Digest(NamedTuple):
+    parsed: _Parsed
+    survey: Survey
+    encoded: Encoded | None
+
+
 class Table:
     def __init__(
         self,
@@ -46,11 +50,10 @@ class Table:
         schema: Schema | None = None,
     ) -> None:
         """Open a table. With a `schema`, its columns and levels are taken as they are."""
-        self._gather, self._fixed = gather, schema
-        self._plan = None if schema is None else Plan(schema, [], [])
-        self._settled, self._survey = False, Survey()
+        self._gather, self._fixed = gather, schema is not None
+        self._plan: Plan | None = None
+        self._settled, self._survey, self._merged = False, Survey(), Survey()
         self._kept: list[Encoded] | None = None
-        self._types: set[pa.DataType] = set()
 
         def header() -> list[list[str]] | None:
             self._reader = Reader(sources, reading, {*request.targets, *request.features})
@@ -59,6 +62,10 @@ class Table:
         columns, unnamed = next(filter(None, gather(header)))
         self._planner = Planner(request, reading, columns, unnamed)
         self._allowed = columns if self._planner.chooses else None
+        if schema is not None:
+            self._plan = Plan(
+                schema.with_roles(self._planner.targets, self._planner.weights), [], []
+            )
         self._guess_schema()
 
     @property
@@ -67,9 +74,9 @@ class Table:
         return self._plan
 
     @property
-    def single_precision(self) -> bool:
-        """Whether a column was stored as float32, and so was rounded more coarsely."""
-        return any(self._gather(lambda: bool(self._types & {pa.float32(), pa.float16()})))
+    def single_precision(self) -> set[str]:
+        """The columns that were stored as float32, and so were rounded more coarsely."""
+        return {name for name, found in self._merged.profiles.items() if found.single_precision}
 
     def chunks(self) -> Iterator[Chunk]:
         """Make one pass. If `settle` then returns False, the pass was void."""
@@ -123,7 +130,7 @@ class Table:
         except ValueError:
             if whole:
                 raise
-            self._plan = None if self._fixed is None else self._plan
+            self._plan = self._plan if self._fixed else None
             self._revise(survey_all)  # the first rows may mislead, so all of them decide
         if whole:
             self.settle()
@@ -133,7 +140,7 @@ class Table:
         self._merged = Survey()
         for theirs in self._gather(local_survey):
             self._merged.add(Survey.from_json(theirs))
-        if self._fixed is not None:
+        if self._fixed:
             return True
         before = self._plan
         self._plan = self._planner.plan(self._merged, lambda at: self._reader.place(*at[:2]))
@@ -151,15 +158,15 @@ class Table:
 
         return self._reader.read(planner.needed, profiled, self._allowed)
 
-    def _digest(self, parsed: _Parsed) -> tuple[_Parsed, Survey, Encoded | None]:
+    def _digest(self, parsed: _Parsed) -> _Digest:
         """Encode a batch by the present schema, and count what becomes of its rows."""
         batch, cells, profiles = parsed
         blank = int(batch.blank().sum())
         survey = Survey(profiles, rows=batch.size - blank, blank=blank)
         if self._plan is None:
-            return parsed, survey, None
+            return _Digest(parsed, survey, None)
         schema = self._plan.schema
-        encoded = encode(batch, cells, schema, settled=self._fixed is not None)
+        encoded = encode(batch, cells, schema, settled=self._fixed)
         if not encoded.complete.all():
             survey.dropped = int(lacking(batch, cells, schema).sum()) - blank
             counts = {name: int(cells[name].missing.sum()) - blank for name in schema.by_name}
@@ -167,25 +174,21 @@ class Table:
         for column in schema.columns:
             if column.kind == "category":
                 survey.levels[column.name] = cells[column.name].count_spellings(encoded.complete)
-        return parsed, survey, encoded
+        return _Digest(parsed, survey, encoded)
 
-    def _surveying(
-        self, digests: Iterable[tuple[_Parsed, Survey, Encoded | None]], whole: bool
-    ) -> Iterator[Encoded]:
+    def _surveying(self, digests: Iterable[_Digest], whole: bool) -> Iterator[Encoded]:
         self._survey = Survey()
-        for _, of_one_part in itertools.groupby(digests, lambda digest: digest[0].batch.part):
+        for _, of_one_part in itertools.groupby(digests, lambda digest: digest.parsed.batch.part):
             totals = Totals()
             for (batch, cells, _), survey, encoded in of_one_part:
                 totals.add(batch, cells)
                 self._survey.add(survey)
                 self._check_levels()
                 if encoded is not None:
-                    self._types |= {
-                        cells[column.name].raw.type for column in encoded.schema.columns
-                    }
                     yield encoded
             if whole:
                 totals.check()
+        self._survey.decimal_commas = self._reader.decimal_commas
         self._survey.notes = self._reader.notes()
 
     def _check_levels(self) -> None:

@@ -24,7 +24,8 @@ from linreg_jax.data.pipeline import overlapped
 
 MAX_LINE = 1 << 22
 
-_IN_USE = chardet.EncodingEra.MODERN_WEB
+# Tables have too few words to tell code pages apart: with all allowed, "£" was taken for Thai.
+_ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
 _SEPARATORS = "\t;|, "
 _SAMPLE_BYTES = 1 << 18
 _SAMPLE_LINES = 200
@@ -44,7 +45,9 @@ class TextFile(Part):
         with self._explained(), self._bytes() as stream:
             found = (
                 reading.encoding
-                or chardet.detect(stream.read(_SAMPLE_BYTES), encoding_era=_IN_USE)["encoding"]
+                or chardet.detect(stream.read(_SAMPLE_BYTES), include_encodings=_ENCODINGS)[
+                    "encoding"
+                ]
             )
         if found is None:
             raise ValueError(f"{label} is not a table in text, Parquet or xlsx form.")
@@ -54,13 +57,17 @@ class TextFile(Part):
         with self._explained(), self._text() as text:
             sample = self._sample(text)
             self._sample_size = sum(map(len, sample)) + len(sample)
+            # Under a lone name, a comma can only be part of a value.
+            alone = bool(sample) and sample[0].strip(_BLANK + '"') in wanted and len(wanted) == 1
             self._separator = _find_separator(sample)
+            if alone and not any(name in line for line in sample[1:] for name in wanted):
+                self._separator = "\t"
             lines = list(_split(sample, self._separator))
         self._layout = find_layout(label, lines, reading, wanted)
         notes = [] if self._encoding == "utf-8-sig" else [f"{label}: read as {found}."]
         notes += self._layout.notes
         super().__init__(label, self._layout.header, notes, self._layout.has_header)
-        self.natural_mark = "." if self._separator in ", " else None
+        self.natural_mark = "." if self._separator in ", " or len(self.names) == 1 else None
 
     @property
     def header_place(self) -> str:

@@ -1,5 +1,6 @@
 """Tables whose columns come with types: Parquet files, and pandas, Polars and Arrow frames."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from linreg_jax.data.numbers import cell_text
 from linreg_jax.data.part import Part, batch_rows, whole
 
 
@@ -23,6 +25,11 @@ class Frame(Part):
             header, columns = table.column_names, table.columns
         super().__init__("the table", header)
         self._table = pa.table(columns, names=self.names)
+
+    def glimpse(self) -> str:
+        """Give enough of the table to tell it from another."""
+        ends = self._table.slice(0, 100), self._table.slice(max(len(self._table) - 100, 0))
+        return str([len(self._table), *(end.to_pydict() for end in ends)])
 
     def append(self, name: str, values: Any) -> str:
         """Add a column, and give the name that it got."""
@@ -48,18 +55,28 @@ class Frame(Part):
 def _from_pandas(column: Any) -> pa.Array:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind == "f":
         return pa.array(column.to_numpy())  # NaN is missing as it is, with no mask to build
+    if str(column.dtype).startswith("period"):
+        column = column.dt.to_timestamp()
+    if hasattr(column, "cat"):  # its levels may be of any type, such as the intervals of cut
+        levels = pa.array([str(level) for level in column.cat.categories], pa.string())
+        codes = column.cat.codes.to_numpy()
+        return pa.DictionaryArray.from_arrays(codes, levels, mask=codes < 0)
     try:
         return pa.array(column, from_pandas=True)
-    except pa.ArrowException:  # numbers and words in one column
-        return pa.array(column.astype("string"), from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # numbers and words in one column
+        return pa.array(column.map(cell_text, na_action="ignore"), from_pandas=True)
 
 
 class ParquetFile(Part):
     def __init__(self, label: str, path: Path) -> None:
         self.label, self._path = label, path
         with self._open() as file:
-            self._header = file.schema_arrow.names
-        super().__init__(label, ["" if n == "__index_level_0__" else n for n in self._header])
+            names = file.schema_arrow.names
+        self._header = [name for name in names if not re.fullmatch(r"__index_level_\d+__", name)]
+        notes = (
+            [f"{label}: left out the index that pandas stored."] if self._header != names else []
+        )
+        super().__init__(label, self._header, notes)
 
     def _open(self) -> Any:
         import pyarrow.parquet

@@ -12,6 +12,7 @@ import python_calamine
 
 from linreg_jax.data.layout import Line, find_layout
 from linreg_jax.data.messages import listed, quoted
+from linreg_jax.data.numbers import cell_text
 from linreg_jax.data.options import Reading
 from linreg_jax.data.part import Part, batch_rows
 
@@ -34,8 +35,7 @@ class Workbook(Part):
         except (python_calamine.CalamineError, zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"{label} is damaged, or is not an xlsx workbook: {error}") from None
         lines = [
-            Line(i + 1, i + 1, [_text(cell) or "" for cell in row])
-            for i, row in enumerate(rows[:_SAMPLE_ROWS])
+            Line(i + 1, i + 1, list(map(_text, row))) for i, row in enumerate(rows[:_SAMPLE_ROWS])
         ]
         layout = find_layout(label, lines, reading, wanted)
         self._skip, self._rows = layout.skip, rows[layout.skip :]
@@ -58,11 +58,11 @@ class Workbook(Part):
 def _array(cells: Sequence[Any]) -> pa.Array:
     if all(type(cell) in (int, float) or cell == "" for cell in cells):
         return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
-    return pa.array([_text(cell) for cell in cells], pa.string())
+    return pa.array([cell_text(cell) or None for cell in cells], pa.string())
 
 
-def _text(cell: Any) -> str | None:
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) or None
+def _text(cell: Any) -> str:
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
 def _read_sheet(
@@ -97,6 +97,8 @@ def _read_sheet(
 def _check_size(label: str, path: Path) -> None:
     """Refuse before unpacking. A sheet is held as a rectangle that reaches its farthest cell."""
     with zipfile.ZipFile(path) as archive:
+        if not any(name.endswith(".xml") for name in archive.namelist()):
+            raise ValueError(f"{label} is a zip archive. Unpack it first.")
         if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
             raise ValueError(
                 f"{label} unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED_BYTES:,}. "

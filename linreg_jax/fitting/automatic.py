@@ -8,8 +8,8 @@ from linreg_jax.core.loop import Objective
 from linreg_jax.core.scaling import Scaling
 from linreg_jax.core.status import Status, tolerance
 from linreg_jax.fitting.problem import Coordinates, Point, Problem
-from linreg_jax.fitting.solvers import History
-from linreg_jax.fitting.stepping import MAX_BLOCK, plain_steps
+from linreg_jax.fitting.solvers import History, relative
+from linreg_jax.fitting.stepping import MAX_BLOCK, plain_steps, stable_alphas
 
 ARRIVED = 1e-12
 """The error, relative to the largest standardised coefficient, at which descent may stop."""
@@ -27,7 +27,10 @@ def descend_fully(problem: Problem, scaling: Scaling) -> tuple[Point, History]:
 
     if problem.l1 or (scaling != "whiten" and _is_cheap(problem)):
         scaled = problem.coordinates(scaling, centre_y=True)
-        objective, (least, greatest) = _objective(scaled), scaled.curvatures()
+        objective, (least, greatest) = (
+            _objective(problem, scaled),
+            scaled.curvatures(problem.intercept),
+        )
         swept = stable_alphas(greatest, _SHARES_OF_LIMIT)
         thetas, trials = plain_steps(objective, swept, np.zeros((n + 1, k)), _SWEEP_STEPS)
         best = _best(problem, scaled, thetas, trials)
@@ -52,7 +55,7 @@ def descend_fully(problem: Problem, scaling: Scaling) -> tuple[Point, History]:
         costs=np.concatenate([*costs, [problem.cost(point)]]),
         alpha=float(alpha),
         status=Status.CONVERGED if converged else Status.UNFINISHED,
-        distance=relative(distance, problem),
+        distance=relative(distance, factor.y_sd),
         swept=tuple(swept.tolist()),
         whitened_at=whitened_at,
     )
@@ -62,26 +65,16 @@ def descend_whitened(problem: Problem, point: Point) -> tuple[Point, np.ndarray]
     """Descend where every curvature is 1. A step of α = 1 arrives, and a second mends rounding."""
     white = problem.coordinates("whiten", centre_y=True)
     alphas = np.ones(len(_SHARES_OF_LIMIT) if _is_cheap(problem) else 1)  # the sweep's compilation
-    thetas, costs = plain_steps(_objective(white), alphas, white.theta(point), 2)
+    thetas, costs = plain_steps(_objective(problem, white), alphas, white.theta(point), 2)
     return white.point(thetas[0]), costs[0]
-
-
-def stable_alphas(curvature: float, shares: np.ndarray) -> np.ndarray:
-    """Give round learning rates at these shares of the largest stable one."""
-    return np.array([float(f"{alpha:.2g}") for alpha in shares * 2 / curvature])
-
-
-def relative(distance: np.ndarray, problem: Problem) -> float:
-    sd = problem.factor.y_sd
-    return float((distance / np.where(sd > 0, sd, 1)).max())
 
 
 def _is_cheap(problem: Problem) -> bool:
     return not problem.is_wide and problem.factor.root.size * len(problem.factor.rest) <= _DEAR_STEP
 
 
-def _objective(coordinates: Coordinates) -> Objective:
-    return Objective(coordinates.factor.rows(), coordinates.l2, coordinates.l1)
+def _objective(problem: Problem, at: Coordinates) -> Objective:
+    return Objective(at.factor.rows(), at.l2, at.l1, intercept=problem.intercept)
 
 
 def _best(problem: Problem, scaled: Coordinates, thetas: np.ndarray, costs: np.ndarray) -> int:

@@ -5,14 +5,19 @@ is left waiting.
 """
 
 import dataclasses
+import hashlib
 import json
+import os
+import zlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from linreg_jax.core.moments import Moments, merge
+
+Result = TypeVar("Result")
 
 _FINE, _FAILED = b"+", b"!"
 
@@ -28,27 +33,52 @@ def gather(function: Callable[[], Any]) -> list[Any]:
     return [json.loads(part) for part in _gather_bytes(lambda: json.dumps(function()).encode())]
 
 
+def together(function: Callable[[], Result]) -> Result:
+    """Give this process's own result, but raise in all if it fails in any."""
+    results: list[Result] = []
+    gather(lambda: results.append(function()))
+    return results[0]
+
+
 def share_of(paths: Sequence[Any]) -> Sequence[Any]:
-    """Deal out the paths if all processes name the same ones. Otherwise each keeps its own."""
+    """Deal out the files if all processes name the same ones. Otherwise each keeps its own."""
     if not is_distributed():
         return paths
-    lists = gather(lambda: list(map(str, paths)))
-    same = all(theirs == lists[0] for theirs in lists)
-    return paths[jax.process_index() :: jax.process_count()] if same else paths
+    mine: dict[str, Any] = {}
+
+    def identities() -> list[str]:
+        mine.update({_identity(path): path for path in paths})
+        return list(mine)
+
+    lists = gather(identities)
+    if all(set(theirs) == set(lists[0]) for theirs in lists):
+        return [mine[key] for key in lists[0][jax.process_index() :: jax.process_count()]]
+    if len(set().union(*lists)) < sum(map(len, lists)):
+        raise ValueError("The processes share some files but not all. Give each all, or its own.")
+    return paths
 
 
-def merged(
-    function: Callable[[], Sequence[Moments | None]], may_be_copies: bool
-) -> list[Moments | None]:
-    """Merge each process's list of moments entry by entry. None stands for no rows.
+def _identity(path: Any) -> str:
+    """Tell files apart by more than their names, since each host may have its own disk."""
+    if path == "-" or not os.path.isfile(path):
+        return f"{path} of process {jax.process_index()}"
+    with open(path, "rb") as file:
+        return f"{path} {os.path.getsize(path)} {zlib.crc32(file.read(1 << 16))}"
 
-    Data in memory `may_be_copies`. If it is the same in all processes, it counts once.
-    """
+
+def is_copy(glimpse: Callable[[], bytes]) -> bool:
+    """Tell whether all processes hold the same data in memory, and another will count it."""
+    if not is_distributed():
+        return False
+    digests = gather(lambda: hashlib.sha256(glimpse()).hexdigest())
+    return len(set(digests)) == 1 and jax.process_index() > 0
+
+
+def merged(function: Callable[[], Sequence[Moments | None]]) -> list[Moments | None]:
+    """Merge each process's list of moments entry by entry. None stands for no rows."""
     if not is_distributed():
         return list(function())
     packets = _gather_bytes(lambda: _pack(function()))
-    if may_be_copies and len(set(packets)) == 1:
-        packets = packets[:1]
     entries = (
         [part for part in entry if part] for entry in zip(*map(_unpack, packets), strict=True)
     )

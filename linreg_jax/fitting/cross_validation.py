@@ -13,9 +13,9 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.loop import check_count
 from linreg_jax.core.moments import Moments, merge
 from linreg_jax.fitting import reduction
-from linreg_jax.fitting.design import Design, pass_for, terms_for
+from linreg_jax.fitting.design import Powers, pass_for, terms_for
 from linreg_jax.fitting.factor import Factor
-from linreg_jax.fitting.first_pass import Summary, design_rows, first_pass
+from linreg_jax.fitting.first_pass import Condensed, first_pass
 from linreg_jax.fitting.folds import Folds, fold_moments
 from linreg_jax.fitting.notes import warn
 from linreg_jax.fitting.opening import Data, DataOptions, open_source
@@ -92,10 +92,8 @@ def cross_validate(
     check_count("folds", folds, least=2)
     if folds > MAX_FOLDS:
         raise ValueError(f"folds is {folds:,}, and the limit is {MAX_FOLDS:,}.")
-    if isinstance(x, Moments):
-        raise ValueError("Cross-validation needs the rows, which moments do not hold.")
     candidates = _candidates(degree=degree, l2=l2, l1=l1)
-    source = open_source(x, y, options)
+    source = open_source(x, y, options, intercept)
     settings = [_Setting(c.get("degree", 1), c.get("l2", 0), c.get("l1", 0)) for c in candidates]
     width = max(terms_for(source.schema, setting.degree).count for setting in settings)
     errors = np.empty((2, len(settings), folds))
@@ -103,10 +101,11 @@ def cross_validate(
         split = Folds(folds, int(seed)) if shuffle else Folds.ordered(folds, source)
         parts = _read(source, split, settings, intercept)
         for (degree, penalised), places in _groups(settings).items():
-            design, pieces = parts[_is_centred(penalised, intercept, settings)]
+            condensed = parts[_powers(penalised, intercept, settings)]
+            design, pieces = condensed[0].design, [piece.data for piece in condensed]
             count = terms_for(design.schema, degree).count
             for fold, (training, held_out) in enumerate(_splits(pieces)):
-                factor = _factor(Summary(design, training), intercept, penalised, count, source)
+                factor = _factor(Condensed(design, training), intercept, penalised, count, source)
                 slopes = _path(factor, [settings[place] for place in places])
                 errors[:, places, fold] = [
                     [_held_out_error(held_out, factor, found) for found in slopes],
@@ -141,30 +140,27 @@ def _groups(settings: list[_Setting]) -> dict[tuple[int, bool], list[int]]:
     return groups
 
 
-def _is_centred(penalised: bool, intercept: bool, settings: list[_Setting]) -> bool:
-    return intercept and not penalised and any(setting.degree > 1 for setting in settings)
+def _powers(penalised: bool, intercept: bool, settings: list[_Setting]) -> Powers:
+    if all(setting.degree == 1 for setting in settings):
+        return "raw"
+    return "centred" if intercept and not penalised else "scaled"
 
 
 def _read(
     source: Source, folds: Folds, settings: list[_Setting], intercept: bool
-) -> dict[bool, tuple[Design, list[Any]]]:
-    """Reduce each fold at the highest degree, in centred or plain powers or both."""
-    kinds = sorted(
-        {_is_centred(penalised, intercept, settings) for _, penalised in _groups(settings)}
+) -> dict[Powers, list[Condensed]]:
+    """Condense each fold at the highest degree, in centred or plain powers or both."""
+    kinds = sorted({_powers(penalised, intercept, settings) for _, penalised in _groups(settings)})
+    found = first_pass(
+        source,
+        max(setting.degree for setting in settings),
+        kinds,
+        lambda bases: fold_moments(source, folds, list(map(pass_for, bases))),
+        lambda rows: [rows.take(folds.of(0, len(rows.x)) == fold) for fold in range(folds.count)],
     )
-    degree = max(setting.degree for setting in settings)
-    designs, found = first_pass(
-        source, degree, kinds, lambda bases: fold_moments(source, folds, list(map(pass_for, bases)))
-    )
-    pieces: Any = found
-    if isinstance(found, Rows):
-        labels = folds.of(0, len(found.x))
-        labels = labels if found.weights is None else labels[np.asarray(found.weights) != 0]
-        expanded = (design_rows(found, design) for design in designs)
-        pieces = [[rows.take(labels == fold) for fold in np.unique(labels)] for rows in expanded]
-    if len(pieces[0]) < folds.count:
+    if len(found[0]) < folds.count:
         raise ValueError(f"There are too few rows for {folds.count} folds.")
-    return dict(zip(kinds, zip(designs, pieces, strict=True), strict=True))
+    return dict(zip(kinds, found, strict=True))
 
 
 def _splits(pieces: list[Any]) -> Iterator[tuple[Any, Any]]:
@@ -173,7 +169,7 @@ def _splits(pieces: list[Any]) -> Iterator[tuple[Any, Any]]:
 
 
 def _factor(
-    training: Summary, intercept: bool, penalised: bool, count: int, source: Source
+    training: Condensed, intercept: bool, penalised: bool, count: int, source: Source
 ) -> Factor:
     factor, rounding = reduction.first_factor(
         training, intercept, penalised, source.working_eps, count

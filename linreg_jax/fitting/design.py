@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -12,13 +13,16 @@ from linreg_jax.core.passes import Pass
 from linreg_jax.core.twofloat import power_of_two
 from linreg_jax.data.schema import Schema
 
+Powers: TypeAlias = Literal["centred", "scaled", "raw"]
+"""What is done to the features before their powers are taken."""
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Design:
     schema: Schema
     basis: Basis
     one_target: bool
-    input_eps: float
+    input_eps: np.ndarray
 
     def _key(self) -> tuple[object, ...]:
         return (
@@ -57,12 +61,12 @@ def terms_for(schema: Schema, degree: int) -> Terms:
     return Terms(len(schema.names), degree, schema.categories)
 
 
-def basis_for(terms: Terms, moments: Moments, taken_in: Basis, centred: bool) -> Basis:
+def basis_for(terms: Terms, moments: Moments, taken_in: Basis, powers: Powers) -> Basis:
     """Choose a centre and a scale for each feature, from moments in an earlier basis."""
     n = terms.features
     mean = taken_in.centre + taken_in.scale * moments.mean[:n]
     sd = taken_in.scale * np.sqrt(np.maximum(moments.covariance.diagonal()[:n], 0))
-    if not centred:
+    if powers == "scaled":
         return Basis(np.zeros(n), power_of_two(np.hypot(mean, sd)), terms)
     scale = power_of_two(np.where(sd > 1e-16 * abs(mean), sd, abs(mean)))
     # A centre of few bits is the same number in float32.

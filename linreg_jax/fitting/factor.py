@@ -7,10 +7,9 @@ import jax
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from linreg_jax.core.arrays import AnyArray, Rows, product
+from linreg_jax.core.arrays import EPS, AnyArray, Rows, product
 from linreg_jax.core.compress import rows_with_moments
 from linreg_jax.core.moments import Moments
-from linreg_jax.fitting.source import EPS
 
 MAX_ERROR = 2e-11
 """What squaring the condition number may cost the coefficients, before a slower way is taken."""
@@ -56,10 +55,13 @@ class Factor:
         shares = weights / weights.sum()
 
         def centred(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            deviations = values - values[0] * intercept
-            deviations -= (offset := shares @ deviations * intercept)
+            if not intercept:
+                return np.zeros(values.shape[1]), np.sqrt(shares)[:, None] * values
+            deviations = values - values[0]
+            offset = shares @ deviations
+            deviations -= offset
             deviations *= np.sqrt(shares)[:, None]
-            return values[0] * intercept + offset, deviations
+            return values[0] + offset, deviations
 
         (x_mean, root), (y_mean, target) = centred(rows.x), centred(rows.y)
         return cls(np.arange(len(x_mean)), x_mean, y_mean, root, target, np.zeros_like(y_mean))
@@ -149,7 +151,7 @@ class Factor:
         """Add the squared error of more rows, and keep the root triangular."""
         root, target, n = self.root, self.target, len(self.columns)
         if n:
-            zeros = n * is_triangle
+            zeros = n if is_triangle else 0
             root, reflectors, blocks, _ = lapack.dtpqrt(zeros, min(n, len(x), 32), root, x)
             target, y, _ = lapack.dtpmqrt(zeros, reflectors, blocks, target, y, trans="T")
         return dataclasses.replace(

@@ -7,10 +7,10 @@ import numpy as np
 from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.fitting.design import Design
-from linreg_jax.fitting.directed import stable_limit
 from linreg_jax.fitting.factor import Factor
 from linreg_jax.fitting.reduction import Reduced
-from linreg_jax.fitting.solvers import Descent, History
+from linreg_jax.fitting.solvers import Descent, Exact, History
+from linreg_jax.fitting.stepping import stable_limit
 
 
 def about_columns(
@@ -59,13 +59,17 @@ def about_leaks(theta: np.ndarray, r2: np.ndarray, factor: Factor, design: Desig
 def about_descent(history: History, solver: Descent, curvature: float | None) -> list[str]:
     if history.status == Status.CONVERGED:
         return []
-    distance = "this loss gives no measure of how far the optimum is"
+    distance = "the loss has no curvature there, by which to tell how far the optimum is"
     if math.isfinite(history.distance):
         distance = (
             f"its predictions are {history.distance:.2g} standard deviations of the target from "
             "the optimum's"
         )
-    if solver.batch_size is not None:
+    if not math.isfinite(history.distance):
+        advice = "See whether history.costs has levelled off."
+    elif solver.scaling == "none":
+        advice = "Unscaled features stretch the bowl, so that no α is quick. Scale them."
+    elif solver.batch_size is not None:
         advice = "Mini-batches at a fixed α stay noisy: use a smaller α, or a schedule that decays."
     elif history.status == Status.OSCILLATING:
         advice = "Use a smaller α, or more steps."
@@ -80,7 +84,7 @@ def about_descent(history: History, solver: Descent, curvature: float | None) ->
 
 
 def why_no_uncertainty(
-    penalised: bool, solver: Descent, history: History | None, dof: int, reduced: Reduced
+    penalised: bool, solver: Descent | Exact, history: History | None, dof: int, reduced: Reduced
 ) -> str | None:
     if penalised:
         return "a penalty biases the coefficients, so the usual formulas do not hold"

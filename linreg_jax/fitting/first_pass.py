@@ -1,22 +1,23 @@
-"""The first pass over a source, which settles its design and leaves a summary of its rows."""
+"""The first pass over a source, which settles its design and condenses its rows."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from linreg_jax.core.arrays import Rows
+from linreg_jax.core.arrays import EPS, Rows
 from linreg_jax.core.features import Basis, Terms
 from linreg_jax.core.moments import Moments, merge
 from linreg_jax.core.passes import Pass
 from linreg_jax.data.messages import quoted
 from linreg_jax.fitting import checks, cluster
-from linreg_jax.fitting.design import Design, basis_for, is_close, pass_for, terms_for
-from linreg_jax.fitting.source import EPS, Source, joined
+from linreg_jax.fitting.design import Design, Powers, basis_for, is_close, pass_for, terms_for
+from linreg_jax.fitting.source import GivenMoments, Source, joined
 
 
-class Summary(NamedTuple):
+class Condensed(NamedTuple):
     """What the first pass leaves: moments or, where those would be larger, the design's rows."""
 
     design: Design
@@ -52,64 +53,84 @@ class Summary(NamedTuple):
         return (self.data.x_high - self.data.x_low)[columns]
 
 
-def summarise(
-    source: Source, degree: int, centred: bool | None, extremes: bool = False, wide: bool = True
-) -> Summary:
-    """Summarise all rows. `centred` says how to take powers, and None leaves x just as it is."""
+def condense(
+    source: Source, degree: int, powers: Powers, extremes: bool = False, wide: bool = True
+) -> Condensed:
+    """Condense all rows. Only if it may be `wide` can the result be rows."""
+    if isinstance(source, GivenMoments):
+        return _as_given(source.given, degree, powers)
 
-    def reduce(bases: list[Basis]) -> list[list[Moments | None]]:
-        return [[source.reduce(pass_for(bases[0], extremes))]]
+    def whole(bases: list[Basis]) -> list[list[Moments | None]]:
+        return [[source.moments(pass_for(bases[0], extremes))]]
 
-    [design], found = first_pass(source, degree, [centred], reduce, wide)
-    if isinstance(found, Rows):
-        return Summary(design, design_rows(found, design))
-    return Summary(design, dataclasses.replace(found[0][0], design=design))
+    [[condensed]] = first_pass(
+        source, degree, [powers], whole, (lambda rows: [rows]) if wide else None
+    )
+    return condensed
+
+
+def _as_given(moments: Moments, degree: int, powers: Powers) -> Condensed:
+    basis = moments.design.basis
+    if degree not in (1, basis.terms.degree):
+        raise ValueError("Moments have their degree already. Pass it to moments().")
+    if powers != "centred" and (
+        basis.centre.any() or (powers == "raw" and (basis.scale != 1).any())
+    ):
+        raise ValueError(
+            "These moments are of centred powers, so they allow no penalty, and need an intercept "
+            "and a scaling. Take the moments of polynomial(x) instead."
+        )
+    return Condensed(moments.design, moments)
 
 
 def first_pass(
     source: Source,
     degree: int,
-    centrings: Sequence[bool | None],
-    reduce: Callable[[list[Basis]], list[list[Moments | None]]],
-    wide: bool = True,
-) -> tuple[list[Design], list[list[Moments]] | Rows]:
-    """Give a design for each centring, and the moments that `reduce` finds in it, in any pieces.
+    kinds: Sequence[Powers],
+    moments_of_pieces: Callable[[list[Basis]], list[list[Moments | None]]],
+    rows_of_pieces: Callable[[Rows], list[Rows]] | None,
+) -> list[list[Condensed]]:
+    """Condense each piece of the data, such as a fold, for each kind of powers.
 
-    Wide data gives its rows instead. The schema and the bases are guessed from the first rows, and
-    the pass is repeated only if the later ones prove the guess bad.
+    The schema and the bases are guessed from the first rows, and the pass is repeated only if the
+    later ones prove the guess bad.
     """
     bases: list[Basis] = []
     while True:
         terms, guessing = terms_for(source.schema, degree), not bases
-        head, is_wide = source.head(terms.count)
-        is_wide &= wide and bool(head) and not cluster.is_distributed()
-        bases = bases or [_guess_basis(source, terms, head, centred) for centred in centrings]
-        found = [] if is_wide else reduce(bases)
+        head, is_wide = cluster.together(functools.partial(source.head, terms.count))
+        is_wide &= rows_of_pieces is not None and bool(head) and not cluster.is_distributed()
+        bases = bases or [_guess_basis(source, terms, head, powers) for powers in kinds]
+        found = [] if is_wide else moments_of_pieces(bases)
         if not source.settle():
             bases = []
             continue
         designs = [Design(source.schema, b, source.one_target, source.input_eps) for b in bases]
-        if is_wide:
-            return designs, joined(head)
-        pieces = [[piece for piece in row if piece and piece.weight != 0] for row in found]
-        ideals = []
-        for design, parts, centred in zip(designs, pieces, centrings, strict=True):
+        if is_wide and rows_of_pieces is not None:
+            pieces = rows_of_pieces(_checked_rows(joined(head)))
+            return [
+                [_of_rows(design, rows) for rows in pieces if _has_weight(rows)]
+                for design in designs
+            ]
+
+        condensed, ideals = [], []
+        for design, powers, row in zip(designs, kinds, found, strict=True):
+            parts = [dataclasses.replace(p, design=design) for p in row if p and p.weight != 0]
             total = checked(merge(parts) if parts else None, design, source.working_eps)
-            fixed = degree == 1 or centred is None or not guessing
-            ideals.append(
-                design.basis if fixed else basis_for(terms, total, design.basis, bool(centred))
-            )
+            fixed = degree == 1 or powers == "raw" or not guessing
+            ideals.append(design.basis if fixed else basis_for(terms, total, design.basis, powers))
+            condensed.append([Condensed(design, part) for part in parts])
         if all(map(is_close, bases, ideals)) or not source.rereadable:
-            return designs, pieces
+            return condensed
         bases = ideals
 
 
-def _guess_basis(source: Source, terms: Terms, head: list[Rows], centred: bool | None) -> Basis:
+def _guess_basis(source: Source, terms: Terms, head: list[Rows], powers: Powers) -> Basis:
     plain = Basis.plain(terms)
-    moments = None if terms.degree == 1 or centred is None else source.reduce(Pass(), head)
+    moments = None if terms.degree == 1 or powers == "raw" else source.moments(Pass(), head)
     if moments is None or moments.weight == 0 or not np.isfinite(moments.products).all():
         return plain
-    return basis_for(terms, moments, plain, bool(centred))
+    return basis_for(terms, moments, plain, powers)
 
 
 def checked(moments: Moments | None, design: Design, working_eps: float) -> Moments:
@@ -121,20 +142,24 @@ def checked(moments: Moments | None, design: Design, working_eps: float) -> Mome
     return moments
 
 
-def design_rows(rows: Rows, design: Design) -> Rows:
+def _has_weight(rows: Rows) -> bool:
+    return len(rows.x) > 0 and (rows.weights is None or bool(rows.weights.any()))
+
+
+def _checked_rows(rows: Rows) -> Rows:
     checks.check_weights(rows, 0)
     checks.check_finite(rows, 0)
-    rows = rows.apply(np.asarray).astype(np.float64)
-    if rows.weights is not None and not len((rows := rows.take(rows.weights != 0)).x):
+    if not _has_weight(rows):
         raise ValueError("There are no rows to fit: all of their weights are zero.")
+    return rows.apply(np.asarray)
+
+
+def _of_rows(design: Design, rows: Rows) -> Condensed:
     with np.errstate(all="ignore"):
-        rows = design.basis(rows)
-    _check_sizes(
-        np.concatenate([np.maximum(a.max(axis=0), -a.min(axis=0)) for a in (rows.x, rows.y)]),
-        design,
-        EPS,
-    )
-    return rows
+        rows = design.basis(rows.present())
+    sizes = [np.maximum(a.max(axis=0), -a.min(axis=0)) for a in (rows.x, rows.y)]
+    _check_sizes(np.concatenate(sizes), design, EPS)
+    return Condensed(design, rows)
 
 
 def _check_sizes(sizes: np.ndarray, design: Design, working_eps: float) -> None:

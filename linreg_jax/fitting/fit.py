@@ -1,27 +1,31 @@
 """`fit`: reduce the data, reach the optimum, refine it, and say how sure it is."""
 
-import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, Unpack
 
+import jax
 import numpy as np
 
 from linreg_jax.core import threads
-from linreg_jax.core.arrays import Rows, blank_absent
-from linreg_jax.core.moments import Moments
+from linreg_jax.core.arrays import EPS, Rows, blank_absent
+from linreg_jax.core.scaling import needs_ranges
 from linreg_jax.fitting import cluster, findings, inference, refinement
 from linreg_jax.fitting.automatic import descend_fully, descend_whitened
-from linreg_jax.fitting.design import terms_for
-from linreg_jax.fitting.directed import DirectedDescent, method_for
-from linreg_jax.fitting.first_pass import Summary, summarise
+from linreg_jax.fitting.course import lay_out
+from linreg_jax.fitting.design import Design, terms_for
+from linreg_jax.fitting.directed import descend_as_told
+from linreg_jax.fitting.factor import Factor
+from linreg_jax.fitting.first_pass import Condensed, condense
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.notes import Notes, warn
 from linreg_jax.fitting.opening import Data, DataOptions, open_source
 from linreg_jax.fitting.problem import Point, Problem
-from linreg_jax.fitting.reduction import Reduced, reduce
-from linreg_jax.fitting.solvers import Descent, Exact, History, checked_number
-from linreg_jax.fitting.source import EPS, Source, joined
+from linreg_jax.fitting.reduction import trusted_factor
+from linreg_jax.fitting.settings import Settings
+from linreg_jax.fitting.solvers import Descent, Exact, History
+from linreg_jax.fitting.source import Source, joined
 from linreg_jax.fitting.stepping import host_precision
-from linreg_jax.fitting.sufficient import summary_of
 
 
 def fit(
@@ -54,157 +58,105 @@ def fit(
     >>> model.theta.tolist(), model.predict([10.0]).tolist()
     ([1.0, 2.0], [21.0])
     """
-    job = _Job(bool(intercept), l1, l2, Descent() if solver is None else solver, robust)
-    if isinstance(x, Moments):
-        if y is not None or degree != 1 or any(value is not None for value in options.values()):
-            raise ValueError("Moments have their columns already. Pass those options to moments().")
-        source, summary = None, summary_of(x, job.penalised)
-    else:
-        source = open_source(x, y, options)
-    width = x.features if source is None else terms_for(source.schema, degree).count
-    with threads.blas_for(width):
-        if source is not None:
-            summary = job.summarise(source, degree)
-        model, notes = job.fit(summary, source)
+    settings = Settings.checked(intercept, l1, l2, solver, robust)
+    source = open_source(x, y, options, settings.intercept)
+    if settings.solver.needs_rows:
+        if cluster.is_distributed():
+            raise ValueError("Mini-batches and other losses need all the rows in one process.")
+        source.head(np.inf)  # a stream keeps what it has shown
+    with threads.blas_for(terms_for(source.schema, degree).count):
+        by_range = needs_ranges(settings.solver.scaling)
+        condensed = condense(source, degree, settings.powers, extremes=by_range)
+        notes = source.notes()
+        model = _model(settings, source, condensed, notes)
     warn(notes.cautions)
     return model
 
 
-@dataclasses.dataclass
-class _Job:
-    intercept: bool
-    l1: float
-    l2: float
-    solver: Descent | Exact
-    robust: bool | str
+def _model(settings: Settings, source: Source, condensed: Condensed, notes: Notes) -> Model:
+    intercept, l1, l2, solver = settings.intercept, settings.l1, settings.l2, settings.solver
+    design, rows = condensed.design, condensed.size
+    may_refine = solver.automatic and not settings.penalised and refinement.can_read(source)
+    cells = rows * (design.basis.terms.count + len(design.targets))
+    is_small = may_refine and cells <= refinement.SMALL_CELLS
 
-    def __post_init__(self) -> None:
-        self.l1 = checked_number("l1", self.l1, may_be_zero=True)
-        self.l2 = checked_number("l2", self.l2, may_be_zero=True)
-        self.penalised = self.l1 > 0 or self.l2 > 0
-        self.robust = "HC3" if self.robust is True else self.robust
-        if self.robust and self.robust not in inference.ROBUST:
-            raise ValueError(
-                f"robust is {self.robust!r}. Choose from {', '.join(inference.ROBUST)}."
-            )
-        if not isinstance(self.solver, Descent | Exact):
-            raise ValueError(f"solver is {self.solver!r}. Pass Descent() or Exact().")
-        self.descent = self.solver if isinstance(self.solver, Descent) else Descent()
-        self.by_range = self.descent.scaling in ("range", "mean")
-        method_for(self.descent, self.l1)
+    reduced = trusted_factor(condensed, source, intercept, l1, l2, refined=is_small)
+    factor = reduced.factor
+    spans = condensed.spans(factor.columns, needed=needs_ranges(solver.scaling))
+    problem = Problem(factor, l1, l2, intercept, spans)
+    notes.cautions += findings.about_columns(reduced, design, rows, intercept, settings.penalised)
 
-    def summarise(self, source: Source, degree: int) -> Summary:
-        if self.descent.needs_rows:
-            if cluster.is_distributed():
-                raise ValueError("Mini-batches and other losses need all the rows in one process.")
-            source.head(np.inf)  # a stream keeps what it has shown
-        # A penalty is defined on the plain powers, and keeps them well conditioned itself.
-        centred = None if self.descent.scaling == "none" else self.intercept and not self.penalised
-        return summarise(source, degree, centred, extremes=self.by_range)
+    with host_precision():
+        point, history = _solve(solver, problem, lambda: _real_rows(source, design, factor), notes)
+        if is_small or (may_refine and factor.inflation > refinement.ILL_CONDITIONED):
+            correct = functools.partial(_correct, solver)
+            found = refinement.refined(point, problem, design.basis, source, correct)
+        else:
+            found = refinement.as_they_are(point, problem, design.basis)
 
-    def fit(self, summary: Summary, source: Source | None) -> tuple[Model, Notes]:
-        design, rows = summary.design, summary.size
-        cells = rows * (design.basis.terms.count + len(design.targets))
-        may_refine = self._may_refine(source)
-        is_small = may_refine and cells <= refinement.SMALL_CELLS
-        reduced = reduce(summary, source, self.intercept, self.l1, self.l2, refined=is_small)
-        factor = reduced.factor
-        spans = summary.spans(factor.columns, needed=self.by_range)
-        problem = Problem(factor, self.l1, self.l2, self.intercept, spans)
+    dof = rows - len(factor.columns) - intercept
+    residual_sd = np.sqrt(found.mean_square * (rows / dof if dof > 0 else np.nan))
+    varies = factor.y_sd > EPS * abs(factor.y_mean)
+    r2 = 1 - found.mean_square / np.where(varies, factor.y_sd**2, np.nan)
+    if source.chooses_features and design.basis.terms.degree == 1 and dof > 0:
+        notes.cautions += findings.about_leaks(found.in_basis, r2, factor, design)
 
-        notes = Notes() if source is None else source.notes()
-        notes.cautions += findings.about_columns(
-            reduced, design, rows, self.intercept, self.penalised
-        )
-        with host_precision():
-            point, history = self._solve(problem, summary, source, notes)
-            if (
-                source
-                and may_refine
-                and (is_small or factor.inflation > refinement.ILL_CONDITIONED)
-            ):
-                found = refinement.refined(point, problem, design.basis, source, self._correct)
-            else:
-                found = refinement.as_they_are(point, problem, design.basis)
-
-        dof = rows - len(factor.columns) - self.intercept
-        residual_sd = np.sqrt(found.mean_square * (rows / dof if dof > 0 else np.nan))
-        varies = factor.y_sd > EPS * abs(factor.y_mean)
-        r2 = 1 - found.mean_square / np.where(varies, factor.y_sd**2, np.nan)
-        if source and source.chooses_features and design.basis.terms.degree == 1 and dof > 0:
-            notes.cautions += findings.about_leaks(found.in_basis, r2, factor, design)
-        reason = findings.why_no_uncertainty(self.penalised, self.descent, history, dof, reduced)
-        model = Model(
-            design=design,
-            coefficients=found.in_basis,
-            plain_coefficients=found.plain,
-            intercept=self.intercept,
-            l1=self.l1,
-            l2=self.l2,
-            rows=rows,
-            dof=dof,
-            r2_by_target=r2,
-            residual_sd_by_target=residual_sd,
-            uncertainty=None
-            if reason
-            else self._uncertainty(reduced, summary, source, residual_sd),
-            why_no_uncertainty=reason,
-            history=history,
-            notes=(*notes.decisions, *notes.cautions),
-            device="cpu" if source is None or source.device is None else source.device.device_kind,
-            moments=summary.moments,
-        )
-        return model, notes
-
-    def _may_refine(self, source: Source | None) -> bool:
-        if source is None or source.device is not None or cluster.is_distributed():
-            return False
-        return self.descent.automatic and not self.penalised and source.rereadable
-
-    def _solve(
-        self, problem: Problem, summary: Summary, source: Source | None, notes: Notes
-    ) -> tuple[Point, History | None]:
-        if isinstance(self.solver, Exact):
-            return problem.optimum, None
-        if self.solver.automatic:
-            return descend_fully(problem, self.solver.scaling)
-        descent = DirectedDescent(
-            problem, self.solver, lambda: _real_rows(source, summary, problem)
-        )
-        point, history = descent.run()
-        notes.cautions += findings.about_descent(history, self.solver, descent.curvature)
-        return point, history
-
-    def _correct(self, leftover: Problem) -> Point:
-        if isinstance(self.solver, Exact):
-            return leftover.optimum
-        factor = leftover.factor
-        return descend_whitened(leftover, Point(np.zeros_like(factor.target), factor.rest))[0]
-
-    def _uncertainty(
-        self, reduced: Reduced, summary: Summary, source: Source | None, residual_sd: np.ndarray
-    ) -> inference.Uncertainty:
-        factor, basis, rows = reduced.factor, summary.design.basis, summary.size
-        if not self.robust:
-            return inference.classical(factor, basis, self.intercept, rows, residual_sd)
-        if source is None or not source.rereadable:
-            raise ValueError(
-                "Robust errors need a second pass, and this data can be read only once. "
-                "Pass a function that returns the batches afresh."
-            )
-        kind = str(self.robust)
-        return inference.robust(kind, factor, basis, self.intercept, source, summary.weight, rows)
+    uncertainty = None
+    reason = findings.why_no_uncertainty(settings.penalised, solver, history, dof, reduced)
+    if reason is None and settings.robust:
+        uncertainty = inference.robust(settings.robust, factor, intercept, condensed, source)
+    elif reason is None:
+        uncertainty = inference.classical(factor, design.basis, intercept, rows, residual_sd)
+    return Model(
+        design=design,
+        coefficients=found.in_basis,
+        plain_coefficients=found.plain,
+        intercept=intercept,
+        l1=l1,
+        l2=l2,
+        rows=rows,
+        dof=dof,
+        r2_by_target=r2,
+        residual_sd_by_target=residual_sd,
+        uncertainty=uncertainty,
+        why_no_uncertainty=reason,
+        history=history,
+        notes=(*notes.decisions, *notes.cautions),
+        device="cpu" if source.device is None else source.device.device_kind,
+        moments=condensed.moments,
+    )
 
 
-def _real_rows(source: Source | None, summary: Summary, problem: Problem) -> Rows:
-    """Bring all rows into memory, as the factor's columns in float64."""
-    if source is None:
-        raise ValueError("Mini-batches and other losses need the rows, which moments do not hold.")
+def _solve(
+    solver: Descent | Exact, problem: Problem, real_rows: Callable[[], Rows], notes: Notes
+) -> tuple[Point, History | None]:
+    if isinstance(solver, Exact):
+        return problem.optimum, None
+    if solver.automatic:
+        return descend_fully(problem, solver.scaling)
+    course = lay_out(problem, solver, real_rows)
+    point, history = descend_as_told(course, solver)
+    notes.cautions += findings.about_descent(history, solver, course.curvature)
+    return point, history
+
+
+def _correct(solver: Descent | Exact, leftover: Problem) -> Point:
+    if isinstance(solver, Exact):
+        return leftover.optimum
+    factor = leftover.factor
+    return descend_whitened(
+        leftover, Point(np.zeros_like(factor.target), np.zeros_like(factor.rest))
+    )[0]
+
+
+def _real_rows(source: Source, design: Design, factor: Factor) -> Rows:
+    """Gather all rows as the factor's columns in float64, on their device if it has that."""
     rows = joined(list(source.chunks()))
     if source.device is not None and source.working_eps == EPS:
+        # Arrays that are not committed to their device would follow the default one to the host.
+        rows = rows._replace(x=jax.device_put(rows.x, rows.x.sharding))
         rows = blank_absent(rows.astype(np.float64))
     else:
-        rows = rows.apply(np.asarray).astype(np.float64)
-        rows = rows if rows.weights is None else rows.take(rows.weights != 0)
-    x, columns = summary.design.basis.expand(rows.x), problem.factor.columns
-    return rows._replace(x=x if len(columns) == x.shape[1] else x[:, columns])
+        rows = rows.present()
+    x = design.basis.expand(rows.x)
+    return rows._replace(x=x if len(factor.columns) == x.shape[1] else x[:, factor.columns])

@@ -82,7 +82,7 @@ def fold_moments(
             ]
         return totals
 
-    flat = cluster.merged(local, source.may_be_copies)
+    flat = cluster.merged(local)
     return [flat[i : i + folds.count] for i in range(0, len(flat), folds.count)]
 
 
@@ -93,8 +93,7 @@ def _slabs(source: Source, folds: int) -> Iterator[tuple[int, Rows]]:
             yield start, chunk
             continue
         size = min(folds, 16) * (passes.block_rows(chunk.x.shape[1] + chunk.y.shape[1]) - 1)
-        for first in range(0, len(chunk.x), size):
-            yield start + first, chunk.take(slice(first, first + size))
+        yield from ((start + first, slab) for first, slab in with_starts(chunk.blocks(size)))
 
 
 def _fold(rows: Rows, members: np.ndarray) -> Rows:

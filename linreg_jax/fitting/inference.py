@@ -9,6 +9,7 @@ from linreg_jax.core.arrays import AnyArray, Rows, namespace
 from linreg_jax.core.features import Basis
 from linreg_jax.fitting.design import pass_for
 from linreg_jax.fitting.factor import Factor
+from linreg_jax.fitting.first_pass import Condensed
 from linreg_jax.fitting.source import Source
 
 ROBUST = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
@@ -47,15 +48,15 @@ def classical(
 
 
 def robust(
-    kind: str,
-    factor: Factor,
-    basis: Basis,
-    intercept: bool,
-    source: Source,
-    weight: float,
-    rows: int,
+    kind: str, factor: Factor, intercept: bool, condensed: Condensed, source: Source
 ) -> Uncertainty:
     """Build the sandwich from the moments of the rows' scores, in one more pass for each target."""
+    if not source.rereadable:
+        raise ValueError(
+            "Robust errors need a second pass, and this data can be read only once. "
+            "Pass a function that returns the batches afresh."
+        )
+    basis, rows, weight = condensed.design.basis, condensed.size, condensed.weight
     n, bread = len(factor.columns), _from_white(factor, basis, intercept)
     correction = rows / (rows - n - intercept) if kind == "HC1" else 1
     roots, f = [], []

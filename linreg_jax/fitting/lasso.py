@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from linreg_jax.core.arrays import EPS
 from linreg_jax.fitting.factor import solve_triangle
-from linreg_jax.fitting.source import EPS
 
 
 def lasso(

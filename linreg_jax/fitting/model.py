@@ -57,7 +57,7 @@ class Model:
     @property
     def names(self) -> list[str]:
         """The name of each entry of θ, "intercept" first."""
-        return self.design.names
+        return list(self.design.names)
 
     @property
     def targets(self) -> list[str]:
@@ -85,27 +85,31 @@ class Model:
 
     @functools.cached_property
     def stderr(self) -> Any:
-        return self.uncertainty and self._shaped(self.uncertainty.stderr(self.design.basis))
+        return (
+            None
+            if self.uncertainty is None
+            else self._shaped(self.uncertainty.stderr(self.design.basis))
+        )
 
     @property
     def t(self) -> Any:
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.uncertainty and self.theta / self.stderr
+            return None if self.uncertainty is None else self.theta / self.stderr
 
     @property
     def p(self) -> Any:
         """Two-sided p-values, from Student's t."""
-        return self.uncertainty and 2 * special.stdtr(self.dof, -abs(self.t))
+        return None if self.uncertainty is None else 2 * special.stdtr(self.dof, -abs(self.t))
 
     @property
     def f(self) -> Any:
         """The statistic for the test that all slopes are 0."""
-        return self.uncertainty and self._shaped(self.uncertainty.f)
+        return None if self.uncertainty is None else self._shaped(self.uncertainty.f)
 
     @property
     def f_p(self) -> Any:
         slopes = self.rows - self.dof - self.intercept
-        return self.uncertainty and special.fdtrc(slopes, self.dof, self.f)
+        return None if self.uncertainty is None else special.fdtrc(slopes, self.dof, self.f)
 
     def confidence_intervals(self, level: float = 0.95) -> np.ndarray | None:
         """Give each coefficient's lower and upper bound, along the last axis."""

@@ -1,14 +1,16 @@
 """Tell what kind of data the user passed, and open it."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
+from linreg_jax.core.moments import Moments
 from linreg_jax.data.options import Reading, Request, as_names
-from linreg_jax.data.schema import Schema
+from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
 from linreg_jax.fitting import cluster
-from linreg_jax.fitting.arrays import Arrays, Stream
-from linreg_jax.fitting.source import Source
+from linreg_jax.fitting.source import GivenMoments, Source
+from linreg_jax.fitting.streams import Arrays, Stream
 
 Data: TypeAlias = Any
 """An array, a frame, a path, a list of paths or frames, or a stream of (x, y) batches."""
@@ -37,33 +39,42 @@ def table_parts(data: Data) -> list[Any] | None:
     return list(data) if several else None
 
 
-def open_source(x: Data, y: Any, options: DataOptions, schema: Schema | None = None) -> Source:
-    """Open the data. A table is read by `schema`, if there is one."""
+def open_source(
+    x: Data, y: Any, options: DataOptions, intercept: bool = True, schema: Schema | None = None
+) -> Source:
+    """Open the data. A table's features are read by `schema`, if there is one."""
     if unknown := options.keys() - DataOptions.__annotations__.keys():
         hint = " α and steps go in solver=Descent(...)." if unknown & {"alpha", "steps"} else ""
         raise TypeError(f"Unexpected keyword: {', '.join(sorted(unknown))}.{hint}")
+    if isinstance(x, Moments):
+        if y is not None or any(value is not None for value in options.values()):
+            raise ValueError("Moments have their rows and columns already. Pass this to moments().")
+        if not intercept and x.design.schema.categories and _all_have_baselines(x.design.schema):
+            raise ValueError("These moments have a baseline level, which needs an intercept.")
+        return GivenMoments(x)
+
+    if hasattr(x, "read"):
+        raise ValueError("Pass a file's path, not the open file.")
+
     weights, parts = options.get("weights"), table_parts(x)
-    names = (as_names(options.get(key)) for key in ("features", "categorical", "drop"))
-    request = Request((), next(names), None, *names)
-    if parts is None and isinstance(y, str) and isinstance(x, list) and not x:
+    request = Request(
+        features=as_names(options.get("features")),
+        categorical=as_names(options.get("categorical")),
+        drop=as_names(options.get("drop")),
+        intercept=intercept,
+    )
+    if isinstance(y, str) and isinstance(x, list) and not x:
         if not cluster.is_distributed():
             raise ValueError("The list of files is empty.")
         parts = []
     if parts is not None:
         from linreg_jax.fitting.tables import Tables  # pyarrow loads only for tables
 
-        if schema is not None:
-            request = Request((), tuple(feature.formula for feature in schema.features))
-            y = (
-                [target.formula for target in schema.targets]
-                if y is None or isinstance(y, str)
-                else y
-            )
-            weights = schema.weights.formula if schema.weights and weights is None else weights
         if y is None:
             raise ValueError('Name the target\'s column, as in fit(table, "price").')
         return Tables(parts, y, weights, request, options.get("reading") or Reading(), schema)
-    if request != Request(()) or isinstance(y, str) or isinstance(weights, str):
+
+    if request != Request(intercept=intercept) or isinstance(y, str) or isinstance(weights, str):
         raise ValueError("Columns have names only in a table, such as a DataFrame or a file.")
     if y is not None:
         return Arrays(x, y, weights)
@@ -72,3 +83,31 @@ def open_source(x: Data, y: Any, options: DataOptions, schema: Schema | None = N
     if weights is not None:
         raise ValueError("A stream carries its own weights, in batches of (x, y, weights).")
     return Stream(x)
+
+
+def _all_have_baselines(schema: Schema) -> bool:
+    return all(column.has_baseline for column in schema.columns)
+
+
+def open_like(
+    schema: Schema, x: Data, y: Any, options: DataOptions, weights_may_lack: bool = False
+) -> Source:
+    """Open more data for a fitted schema, by default with the same target and weights."""
+    if any(options.get(key) for key in ("features", "categorical", "drop")):
+        raise ValueError("The features are fixed already, so they cannot be chosen here.")
+    if table_parts(x) is not None:
+        reading, weights = options.get("reading") or Reading(), options.get("weights")
+        y = [target.formula for target in schema.targets] if y is None else y
+        lacking = weights_may_lack and schema.weights and schema.weights.name == GIVEN_WEIGHTS
+        if weights is None and schema.weights and not lacking:
+            weights = schema.weights.formula
+        options = {
+            "features": [feature.formula for feature in schema.features],
+            "weights": weights,
+            "reading": dataclasses.replace(reading, na=(*schema.na, *reading.na)),
+        }
+    source = open_source(x, y, options, schema=schema)
+    shapes = [(len(s.names), len(s.targets)) for s in (source.schema, schema)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"(features, targets) is {shapes[0]} here, but was {shapes[1]} before.")
+    return source

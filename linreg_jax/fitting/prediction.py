@@ -13,7 +13,7 @@ from linreg_jax.fitting.checks import numeric
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.fitting.notes import Notes
-from linreg_jax.fitting.opening import Data, open_source, table_parts
+from linreg_jax.fitting.opening import Data, open_like, table_parts
 from linreg_jax.fitting.source import joined
 
 Interval: TypeAlias = Literal["prediction", "confidence"]
@@ -59,7 +59,7 @@ class Predictor:
         """Predict a table in order, with NaN where a row lacks a value. Then set `notes`."""
         from linreg_jax.data.inputs import Inputs  # pyarrow loads only for tables
 
-        schema = self.design.schema.for_prediction()
+        schema = self.design.schema.with_roles(targets=(), weights=None)
         inputs = Inputs(table_parts(table) or [], schema, reading or Reading())
         for batch in inputs:
             results = self._empty(len(batch.complete))
@@ -70,7 +70,7 @@ class Predictor:
 
     def sample(self, x: Data, y: Any, rows: int, reading: Reading | None) -> Sample:
         """Keep the rows that draw the lowest random keys, in one pass and bounded memory."""
-        source = open_source(x, y, {"reading": reading}, self.design.schema)
+        source = open_like(self.design.schema, x, y, {"reading": reading}, weights_may_lack=True)
         random, n, k = (
             np.random.default_rng(0),
             self.design.basis.terms.features,

@@ -42,14 +42,16 @@ class Coordinates:
         intercept = point.bias + self.factor.y_mean - self.factor.x_mean @ slopes
         return np.concatenate([intercept[None], slopes])
 
-    def curvatures(self) -> tuple[float, float]:
+    def curvatures(self, intercept: bool) -> tuple[float, float]:
         """Give the least and greatest eigenvalue of the Hessian of J."""
-        (r, n), factor = self.factor.root.shape, self.factor
-        design = np.zeros((r + 1, n + 1))
-        design[0, 0], design[0, 1:], design[1:, 1:] = 1, factor.x_mean, factor.root
-        if r < n:
+        design, penalty = self.factor.root, self.l2
+        if intercept or not design.size:
+            design = np.zeros(np.add(design.shape, 1))
+            design[0, 0], design[0, 1:], design[1:, 1:] = 1, self.factor.x_mean, self.factor.root
+            penalty = np.append(0, penalty)
+        if len(design) < design.shape[1]:
             return self.l2.min(), np.linalg.eigvalsh(design @ design.T)[-1] + self.l2.max()
-        eigenvalues = np.linalg.eigvalsh(design.T @ design + np.diag(np.append(0, self.l2)))
+        eigenvalues = np.linalg.eigvalsh(design.T @ design + np.diag(penalty))
         return eigenvalues[0], eigenvalues[-1]
 
 

@@ -20,11 +20,17 @@ class Rounding:
 
     @classmethod
     def of(
-        cls, basis: Basis, mean: np.ndarray, sd: np.ndarray, input_eps: float, working_eps: float
+        cls,
+        basis: Basis,
+        mean: np.ndarray,
+        sd: np.ndarray,
+        input_eps: np.ndarray,
+        working_eps: float,
     ) -> "Rounding":
         n = min(basis.terms.features, len(mean))
         mean = mean.copy()
         mean[:n] += (basis.centre / basis.scale)[:n]  # the input was rounded before it was centred
+        input_eps = np.append(input_eps[:n], np.full(len(mean) - n, input_eps.max(initial=0)))
         noise = rounding_noise(mean, sd, input_eps, working_eps)
         return cls(noise, sd <= input_eps * abs(mean), basis.terms)
 

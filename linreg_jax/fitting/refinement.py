@@ -10,6 +10,7 @@ import numpy as np
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis
 from linreg_jax.core.twofloat import Sliced, TwoFloat, power_of_two
+from linreg_jax.fitting import cluster
 from linreg_jax.fitting.factor import Factor, solve_triangle
 from linreg_jax.fitting.problem import Point, Problem
 from linreg_jax.fitting.source import Source
@@ -30,6 +31,11 @@ class Coefficients(NamedTuple):
     plain: np.ndarray
     """θ for the plain powers."""
     mean_square: np.ndarray
+
+
+def can_read(source: Source) -> bool:
+    """Two-float arithmetic runs in NumPy, in one process."""
+    return source.device is None and not cluster.is_distributed() and source.rereadable
 
 
 def as_they_are(point: Point, problem: Problem, basis: Basis) -> Coefficients:
@@ -108,9 +114,5 @@ def _centred(x: np.ndarray, factor: Factor, basis: Basis) -> TwoFloat:
 
 
 def _blocks(source: Source) -> Iterator[Rows]:
-    for chunk in source.chunks():
-        for start in range(0, len(chunk.x), _BLOCK_ROWS):
-            block = chunk.take(slice(start, start + _BLOCK_ROWS))
-            block = block if block.weights is None else block.take(block.weights != 0)
-            if len(block.x):
-                yield block.astype(np.float64)
+    blocks = (block.present() for chunk in source.chunks() for block in chunk.blocks(_BLOCK_ROWS))
+    return (block for block in blocks if len(block.x))

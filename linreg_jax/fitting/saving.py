@@ -126,7 +126,8 @@ def _body(model: "Model") -> dict[str, Any]:
         "features": list(map(expression, schema.features)),
         "weights": schema.weights and expression(schema.weights),
         "na": list(schema.na),
-        "input_eps": design.input_eps,
+        "decimal_commas": schema.decimal_commas,
+        "input_eps": _numbers(design.input_eps),
         "columns": [
             vars(column) | {"bounds": column.bounds and _numbers(column.bounds)}
             for column in schema.columns
@@ -176,7 +177,7 @@ def _column(fields: dict[str, Any]) -> Column:
     ) != len(labels):
         raise ValueError(f"the column {name!r} is not as described")
     low_high = None if bounds is None else tuple(_array(bounds, 2).tolist())
-    return Column(name, kind, levels, order or None, labels, low_high)  # type: ignore[arg-type]
+    return Column(name, kind, levels, bool(fields["has_baseline"]), order or None, labels, low_high)  # type: ignore[arg-type]
 
 
 def _design(body: dict[str, Any]) -> Design:
@@ -186,14 +187,22 @@ def _design(body: dict[str, Any]) -> Design:
     features, targets = (tuple(map(expression, body[key])) for key in ("features", "targets"))
     weights = None if body["weights"] is None else expression(body["weights"])
     schema = Schema(
-        tuple(map(_column, body["columns"])), features, targets, weights, _texts(body["na"])
+        tuple(map(_column, body["columns"])),
+        features,
+        targets,
+        weights,
+        _texts(body["na"]),
+        bool(body["decimal_commas"]),
     )
     if not features or not set(columns_of([*features, *targets, weights])) <= schema.by_name.keys():
         raise ValueError("a formula uses a column that is not listed")
     terms = terms_for(schema, body["basis"]["degree"])
     centre, scale = (_array(body["basis"][key], terms.features) for key in ("centre", "scale"))
     return Design(
-        schema, Basis(centre, scale, terms), bool(body["one_target"]), float(body["input_eps"])
+        schema,
+        Basis(centre, scale, terms),
+        bool(body["one_target"]),
+        _array(body["input_eps"], terms.features),
     )
 
 

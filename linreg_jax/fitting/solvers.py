@@ -3,12 +3,13 @@
 import dataclasses
 import math
 import numbers
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import optax
 
 from linreg_jax.core.cost import Loss
-from linreg_jax.core.loop import Optimizer, check_count
+from linreg_jax.core.loop import Method, Optimizer, check_count, comparable
 from linreg_jax.core.scaling import Scaling, check_scaling
 from linreg_jax.core.status import Status
 
@@ -18,6 +19,11 @@ MAX_STEPS = 100_000_000
 @dataclasses.dataclass(frozen=True)
 class Exact:
     """Solve directly, with no descent."""
+
+    scaling: ClassVar[Scaling] = "standard"
+    loss: ClassVar[None] = None
+    automatic: ClassVar[bool] = True
+    needs_rows: ClassVar[bool] = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +46,10 @@ class Descent:
 
     def __post_init__(self) -> None:
         check_scaling(self.scaling)
+        check_count("seed", self.seed, least=0)
+        for name, example in ("optimizer", "optax.adam"), ("loss", "optax.huber_loss"):
+            if isinstance(getattr(self, name), str):
+                raise ValueError(f"{name} must be a function, such as {example}, not a name.")
         for name in ("alpha", "epsilon"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, checked_number(name, value, may_be_zero=False))
@@ -56,6 +66,24 @@ class Descent:
     @property
     def needs_rows(self) -> bool:
         return self.loss is not None or self.batch_size is not None
+
+    def only_loss(self, l1: float) -> bool:
+        """Tell whether all but the loss is left to us. L-BFGS on whitened rows then needs no α."""
+        told = self.alpha, self.optimizer, self.batch_size
+        return self.loss is not None and not l1 and all(option is None for option in told)
+
+    def method(self, l1: float) -> Method:
+        optimizer = self.optimizer or (optax.lbfgs if self.only_loss(l1) else optax.sgd)
+        seed = None if self.batch_size is None else np.uint32(self.seed % 2**32)
+        return Method(self.epsilon, seed, comparable(optimizer), self.batch_size)
+
+    def check(self, l1: float) -> None:
+        """Refuse a pairing that would give a wrong answer."""
+        self.method(l1).check(has_l1=l1 > 0)
+        if l1 and self.scaling == "whiten":
+            raise ValueError(
+                "l1 cannot go with whitening, which mixes the coefficients it acts on."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,3 +112,8 @@ def checked_number(name: str, value: Any, may_be_zero: bool) -> float:
         least = "0 or more" if may_be_zero else "above 0"
         raise ValueError(f"{name} is {value!r}. It must be one finite number, {least}.")
     return float(value)
+
+
+def relative(distance: np.ndarray, y_spread: np.ndarray) -> float:
+    """Give the worst target's distance in its own deviations."""
+    return float((distance / np.where(y_spread > 0, y_spread, 1)).max())

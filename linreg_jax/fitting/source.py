@@ -7,31 +7,28 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.core import passes
-from linreg_jax.core.arrays import Rows, namespace
+from linreg_jax.core.arrays import EPS, Rows, namespace
 from linreg_jax.core.moments import Moments
 from linreg_jax.data.pipeline import overlapped
 from linreg_jax.data.schema import Schema
 from linreg_jax.fitting import checks, cluster
 from linreg_jax.fitting.notes import Notes
 
-EPS = float(np.finfo(np.float64).eps)
-SINGLE_EPS = float(np.finfo(np.float32).eps)
-
 
 class Source(abc.ABC):
     schema: Schema
     one_target: bool
     """Whether results have no axis for the targets."""
-    input_eps = EPS
-    """How coarsely the features were rounded before we saw them."""
+    input_eps: np.ndarray
+    """How coarsely each feature was rounded before we saw it."""
+    working_eps = EPS
+    """How coarsely a pass rounds."""
     device: Any = None
     """Where the rows are, unless NumPy can read them."""
     chooses_features = False
     """Whether the features are simply all the other columns of a table."""
     is_global = False
     """Whether the rows are one array that spans the processes."""
-    may_be_copies = True
-    """Whether several processes may well hold the same rows."""
 
     @abc.abstractmethod
     def chunks(self) -> Iterator[Rows]:
@@ -40,10 +37,6 @@ class Source(abc.ABC):
     @property
     def rereadable(self) -> bool:
         return True
-
-    @property
-    def working_eps(self) -> float:
-        return EPS if self.device is None else float(np.finfo(passes.block_dtype(self.device)).eps)
 
     def settle(self) -> bool:
         """Tell whether the schema stood the last full pass. If not, that pass must be repeated."""
@@ -56,7 +49,7 @@ class Source(abc.ABC):
         """Look at the first chunks until they hold over so many rows. Tell if they never do."""
         return take_rows(self.chunks(), rows)
 
-    def reduce(self, job: passes.Pass, chunks: Iterable[Rows] | None = None) -> Moments | None:
+    def moments(self, job: passes.Pass, chunks: Iterable[Rows] | None = None) -> Moments | None:
         """Make one pass, or reduce the given chunks, over all processes."""
 
         def one(numbered: tuple[int, Rows]) -> Moments:
@@ -66,12 +59,26 @@ class Source(abc.ABC):
             numbered = with_starts(self.chunks() if chunks is None else chunks)
             return [passes.accumulate(overlapped(one, numbered, workers=2))]
 
-        return cluster.merged(local, self.may_be_copies)[0]
+        return cluster.merged(local)[0]
 
     def reread(self, job: passes.Pass) -> Moments:
-        moments = self.reduce(job)
+        moments = self.moments(job)
         assert moments is not None, "a source must give the same rows on each pass"
         return moments
+
+
+class GivenMoments(Source):
+    """Moments in place of the rows, which are then as good as read once and gone."""
+
+    def __init__(self, moments: Moments) -> None:
+        self.given, self.schema = moments, moments.design.schema
+
+    @property
+    def rereadable(self) -> bool:
+        return False
+
+    def chunks(self) -> Iterator[Rows]:
+        raise ValueError("This needs the rows themselves, which moments do not hold.")
 
 
 def checked_moments(start: int, rows: Rows, job: passes.Pass) -> Moments:

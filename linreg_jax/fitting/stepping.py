@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -64,3 +65,14 @@ def plain_steps(
     """Take plain steps from one θ for each α. Give each one's θ, and J before each step."""
     thetas, costs = _plain(objective, alphas, theta, steps)
     return np.asarray(thetas), np.asarray(costs)[:, :steps]
+
+
+def stable_alphas(curvature: float, shares: np.ndarray) -> np.ndarray:
+    """Give round learning rates at these shares of the largest stable one."""
+    return np.array([float(f"{alpha:.2g}") for alpha in shares * 2 / curvature])
+
+
+def stable_limit(curvature: float) -> str:
+    """Write 2 / curvature in three digits, rounded down so that it is itself stable."""
+    step = 10.0 ** (math.floor(math.log10(2 / curvature)) - 2)
+    return f"{math.floor(2 / curvature / step) * step:.3g}"

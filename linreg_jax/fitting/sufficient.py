@@ -5,16 +5,17 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from linreg_jax.core.arrays import EPS
 from linreg_jax.core.moments import Moments
-from linreg_jax.core.scaling import Scaling, check_scaling
+from linreg_jax.core.scaling import Scaling, check_scaling, needs_ranges
+from linreg_jax.data.messages import listed, quoted
 from linreg_jax.fitting.design import Design, pass_for
-from linreg_jax.fitting.first_pass import Summary, checked, summarise
+from linreg_jax.fitting.first_pass import checked, condense
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.notes import warn
-from linreg_jax.fitting.opening import Data, DataOptions, open_source
+from linreg_jax.fitting.opening import Data, DataOptions, open_like, open_source
 from linreg_jax.fitting.problem import Problem
-from linreg_jax.fitting.reduction import first_factor, reduce
-from linreg_jax.fitting.source import EPS
+from linreg_jax.fitting.reduction import first_factor, trusted_factor
 
 
 def moments(
@@ -34,25 +35,18 @@ def moments(
     """
     if like is None:
         source = open_source(x, y, options)
-        result = summarise(source, degree, centred=True, wide=False).moments
+        result = condense(source, degree, "centred", wide=False).moments
         assert result is not None
     else:
         design: Design = like.design
-        source = open_source(x, y, options, design.schema)
-        shapes = [(len(s.names), len(s.targets)) for s in (source.schema, design.schema)]
-        if shapes[0] != shapes[1]:
-            raise ValueError(f"(features, targets) is {shapes[0]} here, but {shapes[1]} in like.")
-        result = source.reduce(pass_for(design.basis))
+        source = open_like(design.schema, x, y, options)
+        if isinstance(y, str) and source.schema.targets != design.schema.targets:
+            raise ValueError(f"like has the target {listed(design.targets)}, not {quoted(y)}.")
+        result = source.moments(pass_for(design.basis))
         source.settle()
         result = dataclasses.replace(checked(result, design, source.working_eps), design=design)
     warn(source.notes().cautions)
     return result
-
-
-def summary_of(data: Moments, penalised: bool) -> Summary:
-    if penalised and data.design.basis.centre.any():
-        raise ValueError("A penalty acts on plain powers, and these moments are of centred ones.")
-    return Summary(data.design, data)
 
 
 def equivalent_rows(
@@ -70,22 +64,18 @@ def equivalent_rows(
     ((3, 1), 1.0, 100.0)
     """
     check_scaling(scaling)
-    by_range = scaling in ("range", "mean")
-    if isinstance(x, Moments):
-        source, summary = None, summary_of(x, penalised=False)
-    else:
-        source = open_source(x, y, options)
-        summary = summarise(source, degree, None if scaling == "none" else True, by_range)
-        warn(source.notes().cautions)
+    source, by_range = open_source(x, y, options), needs_ranges(scaling)
+    condensed = condense(source, degree, "raw" if scaling == "none" else "centred", by_range)
+    warn(source.notes().cautions)
     if scaling == "whiten":
-        factor = reduce(summary, source, True, 0, 0, refined=True).factor
+        factor = trusted_factor(condensed, source, intercept=True, l1=0, l2=0, refined=True).factor
     else:
-        factor, _ = first_factor(summary, intercept=True, penalised=True, working_eps=EPS)
-    spans = summary.spans(factor.columns, needed=by_range)
+        factor, _ = first_factor(condensed, intercept=True, penalised=True, working_eps=EPS)
+    spans = condensed.spans(factor.columns, needed=by_range)
     few = Problem(factor, spans=spans).coordinates(scaling, centre_y=False).factor.rows()
 
-    full = np.zeros((len(few.x), summary.design.basis.terms.count))
+    full = np.zeros((len(few.x), condensed.design.basis.terms.count))
     if scaling in ("none", "range"):  # these shift nothing, so a constant column keeps its value
-        full += summary.x_mean
+        full += condensed.x_mean
     full[:, factor.columns] = few.x
-    return full, few.y[:, 0] if summary.design.one_target else few.y
+    return full, few.y[:, 0] if condensed.design.one_target else few.y

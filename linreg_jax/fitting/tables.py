@@ -1,53 +1,59 @@
 """Files and frames as a source."""
 
+import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from linreg_jax.core.arrays import Rows
+from linreg_jax.core.arrays import EPS, SINGLE_EPS, Rows
 from linreg_jax.data.options import Reading, Request, as_names
-from linreg_jax.data.schema import Schema
+from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
 from linreg_jax.data.table import Table
 from linreg_jax.data.typed import Frame
 from linreg_jax.fitting import cluster
 from linreg_jax.fitting.notes import Notes
-from linreg_jax.fitting.source import EPS, SINGLE_EPS, Source
+from linreg_jax.fitting.source import Source
 
 
 class Tables(Source):
     def __init__(
         self,
-        sources: Sequence[Any],
+        parts: Sequence[Any],
         y: Any,
         weights: Any,
-        columns: Request,
+        request: Request,
         reading: Reading,
-        schema: Schema | None,
+        schema: Schema | None = None,
     ) -> None:
-        self.may_be_copies = not any(isinstance(s, str | os.PathLike) for s in sources)
-        sources = sources if self.may_be_copies and sources else cluster.share_of(sources)
-        self.may_be_copies &= bool(sources)
         self.one_target = np.ndim(y) == 0 or (np.ndim(y) == 1 and not _are_names(y))
-        if not _are_names(y) or not (weights is None or isinstance(weights, str)):
-            sources, y, weights = _with_arrays_as_columns(sources, y, weights)
-        request = Request(as_names(y), columns.features, weights, columns.categorical, columns.drop)
-        self._table = Table(sources, request, reading, cluster.gather, schema)
+        self.chooses_features = not request.features
+        parts, y, weights = cluster.together(lambda: _with_named_columns(parts, y, weights))
+        if all(cluster.gather(lambda: not any(isinstance(part, Frame) for part in parts))):
+            parts = cluster.share_of(parts)
+        elif cluster.is_copy(lambda: repr([_glimpse(part) for part in parts]).encode()):
+            parts = []
+        request = dataclasses.replace(request, targets=as_names(y), weights=weights)
+        self._table = Table(parts, request, reading, cluster.gather, schema)
         self.schema = self._table.plan.schema
-        self.chooses_features = not columns.features
 
     def chunks(self) -> Iterator[Rows]:
         return (Rows(*chunk) for chunk in self._table.chunks())
 
     def settle(self) -> bool:
         stood = self._table.settle()
-        self.schema = self._table.plan.schema
-        self.input_eps = SINGLE_EPS if self._table.single_precision else EPS
+        self.schema, single = self._table.plan.schema, self._table.single_precision
+        coarse = {f.name for f in self.schema.features if single.intersection(f.columns)}
+        self.input_eps = np.array([SINGLE_EPS if n in coarse else EPS for n in self.schema.names])
         return stood
 
     def notes(self) -> Notes:
         return Notes(list(self._table.plan.decisions), list(self._table.plan.cautions))
+
+
+def _glimpse(part: Any) -> str:
+    return part.glimpse() if isinstance(part, Frame) else str(part)
 
 
 def _are_names(y: Any) -> bool:
@@ -55,13 +61,15 @@ def _are_names(y: Any) -> bool:
     return several or isinstance(y, str | int)
 
 
-def _with_arrays_as_columns(sources: Sequence[Any], y: Any, weights: Any) -> tuple[Any, Any, Any]:
-    """Allow fit(frame, series), as scikit-learn has it."""
-    if len(sources) != 1 or isinstance(sources[0], str | os.PathLike):
+def _with_named_columns(parts: Sequence[Any], y: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """Open the frames. Allow fit(frame, series), as scikit-learn has it, by adding columns."""
+    opened = [part if isinstance(part, str | os.PathLike) else Frame(part) for part in parts]
+    if _are_names(y) and (weights is None or isinstance(weights, str)):
+        return opened, y, weights
+    if len(opened) != 1 or not isinstance(frame := opened[0], Frame):
         raise ValueError("With files, give the target and the weights by their columns' names.")
     for other in y, weights:
-        _check_alignment(sources[0], other)
-    frame = Frame(sources[0])
+        _check_alignment(parts[0], other)
     if hasattr(y, "columns"):
         y = [frame.append(str(name), y[name]) for name in y.columns]
     elif not _are_names(y) and np.ndim(y) == 2:
@@ -72,7 +80,7 @@ def _with_arrays_as_columns(sources: Sequence[Any], y: Any, weights: Any) -> tup
             raise ValueError(f'The table holds the target too. Pass its name, "{name}", as y.')
         y = frame.append(name, y)
     if weights is not None and not isinstance(weights, str):
-        weights = frame.append("weights", weights)
+        weights = frame.append(GIVEN_WEIGHTS, weights)
     return [frame], y, weights
 
 

@@ -6,56 +6,60 @@ from typing import Any
 
 import numpy as np
 
-from linreg_jax.core.arrays import Rows
+from linreg_jax.core import passes
+from linreg_jax.core.arrays import EPS, SINGLE_EPS, Rows
 from linreg_jax.core.features import Terms
-from linreg_jax.core.passes import block_rows
 from linreg_jax.data.schema import Schema
 from linreg_jax.fitting import cluster
 from linreg_jax.fitting.checks import checked_rows
-from linreg_jax.fitting.source import EPS, SINGLE_EPS, Source, joined, take_rows
+from linreg_jax.fitting.source import Source, joined, take_rows
 
 KEPT_BYTES = 1 << 26
 """A stream of up to this size is kept, so that it can be read again whatever it is."""
 
 
 class _Numeric(Source):
-    def _describe(self, first: Callable[[], tuple[Rows, bool] | None]) -> None:
-        """Learn the columns from the first rows, on which all processes must agree."""
-
-        def shape() -> list[Any] | None:
-            if (found := first()) is None:
-                return None
-            (x, y, _), one_target = found
+    def _describe(self, first: tuple[Rows, bool] | None) -> bool:
+        """Learn the columns from the first rows. Tell whether they copy another process's."""
+        form = None
+        if first is not None:
+            (x, y, _), one_target = first
+            single_input = x.dtype.kind in "fV" and x.dtype.itemsize < 8
             if not isinstance(x, np.ndarray):
                 self.device = next(iter(x.sharding.device_set))
                 self.is_global = not x.is_fully_addressable
-                self.may_be_copies = not self.is_global
-            single = x.dtype.kind in "fV" and x.dtype.itemsize < 8
-            return [x.shape[1], [] if one_target else [y.shape[1]], single]
+            single_pass = self.device is not None and passes.block_dtype(self.device) == np.float32
+            form = [x.shape[1], [] if one_target else [y.shape[1]]], single_input, single_pass
 
-        shapes = [found for found in cluster.gather(shape) if found]
-        if not shapes:
+        forms = [theirs for theirs in cluster.gather(lambda: form) if theirs]
+        if not forms:
             raise ValueError("There are no rows to fit.")
-        features, targets, _ = shapes[0]
-        if any(found[:2] != shapes[0][:2] for found in shapes):
+        shapes, single_inputs, single_passes = zip(*forms, strict=True)
+        if any(shape != shapes[0] for shape in shapes):
             raise ValueError("The processes have different numbers of columns.")
+        features, targets = shapes[0]
         self.schema = Schema.for_arrays(Terms(features).count, tuple(targets))
         self.one_target = not targets
-        self.input_eps = SINGLE_EPS if any(found[2] for found in shapes) else EPS
+        self.input_eps = np.full(features, SINGLE_EPS if any(single_inputs) else EPS)
+        self.working_eps = SINGLE_EPS if any(single_passes) else EPS
+        return not self.is_global and cluster.is_copy(lambda: _glimpse(first[0]) if first else b"")
+
+
+def _glimpse(rows: Rows) -> bytes:
+    sample = rows.take(slice(None, None, len(rows.x) // 1000 + 1)).apply(np.asarray)
+    return b"%d" % len(rows.x) + b"".join(a.tobytes() for a in sample if a is not None)
 
 
 class Arrays(_Numeric):
     """An array is a stream of one chunk."""
 
     def __init__(self, x: Any, y: Any, weights: Any) -> None:
-        def first() -> tuple[Rows, bool] | None:
-            self._rows, one_target = checked_rows(x, y, weights)
-            return (self._rows, one_target) if len(self._rows.x) else None
-
-        self._describe(first)
+        rows, one_target = cluster.together(lambda: checked_rows(x, y, weights))
+        is_copy = self._describe((rows, one_target) if len(rows.x) else None)
+        self._chunks = [rows] if len(rows.x) and not is_copy else []
 
     def chunks(self) -> Iterator[Rows]:
-        return iter([self._rows] if len(self._rows.x) else [])
+        return iter(self._chunks)
 
 
 class Stream(_Numeric):
@@ -67,12 +71,9 @@ class Stream(_Numeric):
         self._first: tuple[Rows, bool] | None = None
         self._count: int | None = None
         self._unread = self._read()
-
-        def first() -> tuple[Rows, bool] | None:
-            self.head(0)
-            return self._first
-
-        self._describe(first)
+        head, _ = cluster.together(lambda: self.head(0))
+        if self._describe(None if self._first is None else (head[0], self._first[1])):
+            self._kept, self._unread = [], iter([])
 
     @property
     def rereadable(self) -> bool:
@@ -104,7 +105,9 @@ class Stream(_Numeric):
         for rows in self._checked():
             waiting.append(rows)
             count, held = count + len(rows.x), held + len(rows.x)
-            if held >= block_rows(rows.x.shape[1]) or not isinstance(rows.x, np.ndarray):
+            if held >= passes.block_rows(rows.x.shape[1] + rows.y.shape[1]) or not isinstance(
+                rows.x, np.ndarray
+            ):
                 yield joined(waiting)
                 waiting, held = [], 0
         if waiting:

@@ -16,6 +16,7 @@ from experiments.results import Result, new_figure
 
 _ROUNDS = 5
 _SLOW_ROUNDS = 3
+_SLOW_SECONDS = 2.0
 _ROUND_SECONDS = 0.2
 _PAUSE_SECONDS = 0.15
 
@@ -83,9 +84,11 @@ def _measure(job: Job) -> tuple[float, dict[str, Any]]:
     first, ours = _timed(contest.ours)
     trials, answers, wrong = {}, {}, []
     for name, call in (contest.peers | contest.also).items():
-        _, answers[name] = _timed(call)
+        seconds, answers[name] = _timed(call)
         if _gap(ours, answers[name]) <= contest.tolerance:
-            trials[name] = _round(call)
+            trials[name] = (
+                seconds if seconds > _SLOW_SECONDS and name in contest.peers else _round(call)
+            )
         else:
             wrong.append(name)
     if not (agreeing := [name for name in contest.peers if name in trials]):
@@ -93,7 +96,7 @@ def _measure(job: Job) -> tuple[float, dict[str, Any]]:
         raise ValueError(f"{job.name}: no peer agrees with our answer. The gaps are {gaps}.")
     peer = min(agreeing, key=trials.__getitem__)
 
-    rounds = _ROUNDS if trials[peer] < 2 else _SLOW_ROUNDS
+    rounds = _ROUNDS if trials[peer] < _SLOW_SECONDS else _SLOW_ROUNDS
     pairs = [(_round(contest.ours), _round(contest.peers[peer])) for _ in range(rounds)]
     ratio = contest.peer_factor * statistics.median(theirs / mine for mine, theirs in pairs)
     mine, theirs = map(statistics.median, zip(*pairs, strict=True))

@@ -106,11 +106,9 @@ def cross_validate(
             count = terms_for(design.schema, degree).count
             for fold, (training, held_out) in enumerate(_splits(pieces)):
                 factor = _factor(Condensed(design, training), intercept, penalised, count, source)
-                slopes = _path(factor, [settings[place] for place in places])
-                errors[:, places, fold] = [
-                    [_held_out_error(held_out, factor, found) for found in slopes],
-                    [factor.mean_square(found).sum() for found in slopes],
-                ]
+                path = _path(factor, [settings[place] for place in places])
+                errors[0, places, fold] = _held_out_errors(held_out, factor, path)
+                errors[1, places, fold] = [factor.mean_square(slopes).sum() for slopes in path]
     warn(source.notes().cautions)
     return CrossValidation(candidates, *errors)
 
@@ -191,16 +189,13 @@ def _path(factor: Factor, settings: list[_Setting]) -> list[np.ndarray]:
     return path
 
 
-def _held_out_error(fold: Moments | Rows, factor: Factor, slopes: np.ndarray) -> float:
-    columns = factor.columns
+def _held_out_errors(fold: Moments | Rows, factor: Factor, path: list[np.ndarray]) -> np.ndarray:
+    columns, slopes = factor.columns, np.array(path)  # shape (settings, columns, targets)
     if isinstance(fold, Rows):
         errors = (fold.x[:, columns] - factor.x_mean) @ slopes - (fold.y - factor.y_mean)
-        return np.average(errors**2, axis=0, weights=fold.weights).sum()
-    n, mean, covariance = fold.features, fold.mean, fold.covariance
-    full = np.zeros((n, slopes.shape[1]))
-    full[columns] = slopes
-    variance = fold.y_variance + (full * (covariance[:, :n] @ full - 2 * covariance[:, n:])).sum(
-        axis=0
-    )
+        return np.average(errors**2, axis=1, weights=fold.weights).sum(axis=1)
+    n, mean, covariance = fold.features, fold.mean, fold.covariance[columns]
+    explained = slopes * (2 * covariance[:, n:] - covariance[:, columns] @ slopes)
+    variance = np.maximum(fold.y_variance - explained.sum(axis=1), 0)
     bias = (mean[columns] - factor.x_mean) @ slopes - (mean[n:] - factor.y_mean)
-    return (np.maximum(variance, 0) + bias**2).sum()
+    return (variance + bias**2).sum(axis=1)

@@ -98,5 +98,7 @@ def _slabs(source: Source, folds: int) -> Iterator[tuple[int, Rows]]:
 
 def _fold(rows: Rows, members: np.ndarray) -> Rows:
     if isinstance(rows.x, np.ndarray):
-        return rows.take(np.flatnonzero(members))
+        chosen = np.flatnonzero(members)
+        in_a_run = len(chosen) and chosen[-1] - chosen[0] == len(chosen) - 1  # which needs no copy
+        return rows.take(slice(chosen[0], chosen[-1] + 1) if in_a_run else chosen)
     return rows._replace(weights=members if rows.weights is None else rows.weights * members)

@@ -2,6 +2,8 @@
 
 import functools
 import json
+import os
+import statistics
 import subprocess
 import sys
 import time
@@ -115,29 +117,37 @@ def jobs(folder: Path, size: float) -> list[Job]:
     ]
 
 
+def _timed_fit(files: list[Path]) -> tuple[float, int]:
+    start, answer = time.perf_counter(), _our_fit(*files)
+    return time.perf_counter() - start, answer.peak_bytes
+
+
 def scale(folder: Path, size: float) -> Result:
-    """Fit one file and then ten, over 5 GB in all, to show how time and memory grow."""
+    """Fit a few rows, one file, and ten of over 5 GB in all, to show how time and memory grow."""
     rows: list[dict[str, Any]] = []
     for kind, row_bytes in ("csv", _CSV_ROW_BYTES), ("parquet", _PARQUET_ROW_BYTES):
         count = max(100, int(size * 5.2e8 / row_bytes))
         files = [write_table(folder / f"{i}.{kind}", count, seed=i) for i in range(10)]
-        for used in files[:1], files:
-            start, answer = time.perf_counter(), _our_fit(*used)
-            seconds, stored = time.perf_counter() - start, sum(f.stat().st_size for f in used)
+        tiny = write_table(folder / f"tiny.{kind}", 100)
+        os.sync()  # or writing the files out would slow the first runs
+        for used, total in ([tiny], 100), (files[:1], count), (files, 10 * count):
+            runs = [_timed_fit(used) for _ in range(3)]
+            seconds, peak = statistics.median(t for t, _ in runs), max(peak for _, peak in runs)
+            stored = sum(file.stat().st_size for file in used)
             rows.append(
                 {
                     "format": kind,
-                    "rows": f"{count * len(used):,}",
+                    "rows": f"{total:,}",
                     "GB": round(stored / 1e9, 2),
-                    "seconds": round(seconds, 1),
-                    "peak MB": round(answer.peak_bytes / 1e6),
+                    "seconds": round(seconds, 2),
+                    "peak MB": round(peak / 1e6),
                 }
             )
         for file in files:
             file.unlink()
     figure = new_figure(9, 3.5)
     for ax, measure in zip(figure.subplots(1, 2), ("seconds", "peak MB"), strict=True):
-        for pair in rows[:2], rows[2:]:
+        for pair in rows[:3], rows[3:]:
             ax.plot(
                 *([row[key] for row in pair] for key in ("GB", measure)),
                 "o-",

@@ -180,6 +180,7 @@ REFUSED = {
     'row 2: "221.900" in column "price" is ambiguous': "x;price\n1;221.900\n2;538.000\n3;180.000\n",
     'row 3: "221.900" in column "price" is ambiguous': "x,price\n1,950\n2,221.900\n3,180.000\n",
     "row 3: a quote opens": 'x,price,note\n1,2,a\n2,3,"b\n3,5,c\n4,4,d"\n5,6,e\n6,7,a\n7,7,a\n',
+    "row 3: a quote opens and": 'x,note,price\n1,a,2\n2,",3\n3,",5\n4,b,4\n5,b,6\n6,a,7\n7,a,7\n',
     "is empty": "\n \n",
     "no rows of data": HEADER,
     "damaged or cut short": gzip.compress(CLEAN.encode())[:-40],

@@ -6,7 +6,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import chardet
@@ -15,24 +15,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from linreg_jax.data.layout import Line, find_layout, ragged, usual_width
+from linreg_jax.data.layout import Line, find_layout, ragged
 from linreg_jax.data.messages import quoted
-from linreg_jax.data.numbers import looks_numeric
 from linreg_jax.data.options import Reading
 from linreg_jax.data.part import Part, whole, workers
 from linreg_jax.data.pipeline import overlapped
+from linreg_jax.data.separators import BLANK, end_of_rows, find_separator, holds_rows, split
 
 MAX_LINE = 1 << 22
 
-# Tables have too few words to tell code pages apart: with all allowed, "£" was taken for Thai.
+# Tables have too few words to tell code pages apart: with all allowed, "£" passes for Thai.
 _ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
-_SEPARATORS = "\t;|, "
 _SAMPLE_BYTES = 1 << 18
 _SAMPLE_LINES = 200
 _BLOCK_BYTES = 1 << 22
 _BYTES_PER_COLUMN = 1 << 14
-_MAX_CELL_LINES = 1000
-_BLANK = " \t\r\n\x1a"
 
 
 class TextFile(Part):
@@ -43,12 +40,8 @@ class TextFile(Part):
     ) -> None:
         self.label, self._path, self._gzipped = label, path, gzipped
         with self._explained(), self._bytes() as stream:
-            found = (
-                reading.encoding
-                or chardet.detect(stream.read(_SAMPLE_BYTES), include_encodings=_ENCODINGS)[
-                    "encoding"
-                ]
-            )
+            head = stream.read(_SAMPLE_BYTES)
+        found = reading.encoding or chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
         if found is None:
             raise ValueError(f"{label} is not a table in text, Parquet or xlsx form.")
         self._encoding = codecs.lookup(found).name
@@ -57,12 +50,8 @@ class TextFile(Part):
         with self._explained(), self._text() as text:
             sample = self._sample(text)
             self._sample_size = sum(map(len, sample)) + len(sample)
-            # Under a lone name, a comma can only be part of a value.
-            alone = bool(sample) and sample[0].strip(_BLANK + '"') in wanted and len(wanted) == 1
-            self._separator = _find_separator(sample)
-            if alone and not any(name in line for line in sample[1:] for name in wanted):
-                self._separator = "\t"
-            lines = list(_split(sample, self._separator))
+            self._separator = find_separator(sample, wanted)
+            lines = list(split(sample, self._separator))
         self._layout = find_layout(label, lines, reading, wanted)
         notes = [] if self._encoding == "utf-8-sig" else [f"{label}: read as {found}."]
         notes += self._layout.notes
@@ -108,8 +97,8 @@ class TextFile(Part):
     def _records(self) -> Iterator[Line]:
         """Read the data again, slowly, to learn the line of each record."""
         with self._explained(), self._text() as text:
-            for line in _split(text, self._separator):
-                blank = len(line.cells) <= 1 and not "".join(line.cells).strip(_BLANK)
+            for line in split(text, self._separator):
+                blank = len(line.cells) <= 1 and not "".join(line.cells).strip(BLANK)
                 if line.first > self._layout.skip and not (blank and len(self.names) > 1):
                     yield line
 
@@ -121,9 +110,9 @@ class TextFile(Part):
         parse, start = self._spaced if self._separator == " " else self._separated, 0
         try:
             with self._explained():
-                for columns, has_quotes in overlapped(parse, self._blocks(), workers()):
-                    if has_quotes:
-                        self._check_quotes(columns[-1], start)
+                for columns, multiline in overlapped(parse, self._blocks(), workers()):
+                    if multiline:
+                        self._check_quotes(columns, start)
                     start += len(columns[-1])
                     yield dict(zip(self.names, columns, strict=True))
         except pa.ArrowInvalid as error:
@@ -144,7 +133,7 @@ class TextFile(Part):
             while more := stream.read(size):
                 if len(held) > len(first) + 8 * MAX_LINE:
                     raise ValueError(f"{self.label} has a line of over {MAX_LINE:,} characters.")
-                end = _end_of_rows(more, open_quote=b'"' in held and held.count(b'"') % 2 == 1)
+                end = end_of_rows(more, open_quote=b'"' in held and held.count(b'"') % 2 == 1)
                 if end:
                     yield held + memoryview(more)[:end]
                 held = more[end:] if end else held + more
@@ -152,6 +141,7 @@ class TextFile(Part):
                 yield held
 
     def _separated(self, block: bytes) -> tuple[list[pa.Array], bool]:
+        """Give the columns, and whether a cell may run over several lines."""
         has_quotes = b'"' in block
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block),
@@ -163,7 +153,7 @@ class TextFile(Part):
                 quote_char='"' if has_quotes else False,
                 newlines_in_values=has_quotes,
                 ignore_empty_lines=len(self.names) > 1,
-                invalid_row_handler=lambda row: "error" if row.text.strip(_BLANK) else "skip",
+                invalid_row_handler=lambda row: "error" if row.text.strip(BLANK) else "skip",
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=not block.isascii(),
@@ -172,13 +162,14 @@ class TextFile(Part):
                 strings_can_be_null=True,
             ),
         )
-        return list(map(whole, table.columns)), has_quotes
+        multiline = has_quotes and block.count(b"\n", 0, -1) + 1 != len(table)
+        return list(map(whole, table.columns)), multiline
 
     def _spaced(self, block: bytes) -> tuple[list[pa.Array], bool]:
-        lines = pc.utf8_trim(pa.array(block.splitlines(), pa.string()), _BLANK)
+        lines = pc.utf8_trim(pa.array(block.splitlines(), pa.string()), BLANK)
         lines, width = lines.filter(pc.not_equal(lines, "")), len(self.names)
         if b'"' in block:
-            rows = pa.array([line.cells for line in _split(lines.to_pylist(), " ")])
+            rows = pa.array([line.cells for line in split(lines.to_pylist(), " ")])
         else:
             rows = pc.ascii_split_whitespace(lines)
         if pc.any(pc.not_equal(pc.list_value_length(rows), width)).as_py():
@@ -186,65 +177,13 @@ class TextFile(Part):
         cells = rows.flatten()
         return [cells.take(np.arange(j, len(cells), width)) for j in range(width)], False
 
-    def _check_quotes(self, last_column: pa.Array, start: int) -> None:
-        """Refuse a quote that swallows rows. In any column but the last it makes a ragged row."""
-        for index in pc.indices_nonzero(
-            pc.match_substring_regex(last_column, "[\r\n].")
-        ).to_pylist():
-            text = last_column[index].as_py()
-            below = text.splitlines()[1].split(self._separator)
-            if len(below) == len(self.names) and any(map(looks_numeric, below)):
-                raise ValueError(
-                    f"{self.place(start + index)}: a quote opens and does not close, so that "
-                    f"{quoted(text)} runs over the rows below. Close it or remove it."
-                )
-
-
-def _end_of_rows(block: bytes, open_quote: bool) -> int:
-    """Find the last line's end that is not within quotes, or failing that the last of all."""
-    newline = b"\n" if b"\n" in block else b"\r"
-    end = last = block.rfind(newline) + 1
-    quotes = open_quote + (block.count(b'"', 0, end) if b'"' in block else 0)
-    for _ in range(_MAX_CELL_LINES):
-        if quotes % 2 == 0 or end == 0:
-            return end or last
-        before = block.rfind(newline, 0, end - 1) + 1
-        quotes, end = quotes - block.count(b'"', before, end), before
-    return last
-
-
-def _split(text: Iterable[str], separator: str) -> Iterator[Line]:
-    spaced = separator == " "
-    if spaced:
-        text = (line.replace("\t", " ").strip(_BLANK) for line in text)
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=spaced)
-    first = 1
-    for cells in reader:
-        yield Line(first, reader.line_num, cells)
-        first = reader.line_num + 1
-
-
-def _find_separator(sample: Sequence[str]) -> str:
-    """Choose the separator that gives rows of one width, with the most numbers in them."""
-
-    def score(separator: str) -> float:
-        lines = [line for line in _split(sample, separator) if "".join(line.cells).strip()]
-        lines = lines[len(lines) // 2 :]
-        if not lines or (width := usual_width(lines)) == 1:
-            return 0
-        even = [line.cells for line in lines if len(line.cells) == width]
-        cells = [cell.strip() for row in even[:20] for cell in row[:100] if cell.strip()]
-        numeric = sum(looks_numeric(c) and c[-1] != "," for c in cells) / max(len(cells), 1)
-        if separator == " ":  # spaces are in most text, so they must do clearly better
-            return len(even) / len(lines) * (0.5 + numeric) - 0.1 if numeric else 0
-        return len(even) / len(lines) * (0.5 + numeric)
-
-    def safe_score(separator: str) -> float:
-        try:
-            return score(separator)
-        except csv.Error:
-            return 0
-
-    scores = {separator: safe_score(separator) for separator in _SEPARATORS}
-    best = max(scores, key=scores.__getitem__)
-    return best if scores[best] > 0 else ","
+    def _check_quotes(self, columns: list[pa.Array], start: int) -> None:
+        """Refuse a stray quote, such as a ditto mark, that swallows the rows up to the next one."""
+        for column in columns:
+            several_lines = pc.match_substring_regex(column, "[\r\n][^\r\n]")
+            for index in pc.indices_nonzero(several_lines).to_pylist():
+                if holds_rows(text := column[index].as_py(), self._separator, len(columns)):
+                    raise ValueError(
+                        f"{self.place(start + index)}: a quote opens and does not close, so that "
+                        f"{quoted(text)} runs over the rows below. Close it or remove it."
+                    )

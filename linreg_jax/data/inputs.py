@@ -24,7 +24,7 @@ class Inputs:
             columns = (dataclasses.replace(c, date_order=reading.dates) for c in schema.columns)
             schema = dataclasses.replace(schema, columns=tuple(columns))
         self._schema, self._names = schema, [column.name for column in schema.columns]
-        reading = dataclasses.replace(reading, na=(*schema.na, *reading.na))
+        reading = reading.also_missing(schema.na)
         self._reader = Reader(sources, reading, self._names, doubt_points=schema.decimal_commas)
         self._incomplete = 0
         self._far: Counter[str] = Counter()

@@ -35,6 +35,9 @@ class Reading:
                     f'"{self.encoding}" is not an encoding. Try utf-8, cp1252 or utf-16.'
                 ) from None
 
+    def also_missing(self, na: Sequence[str]) -> "Reading":
+        return dataclasses.replace(self, na=(*na, *self.na))
+
 
 @dataclasses.dataclass(frozen=True)
 class Request:

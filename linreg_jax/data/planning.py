@@ -37,7 +37,7 @@ class Planner:
     def __init__(
         self, request: Request, reading: Reading, columns: Sequence[str], unnamed: Sequence[str]
     ) -> None:
-        self._reading, self._columns, self._unnamed = reading, columns, unnamed
+        self._reading, self._unnamed = reading, unnamed
         self._leading = set(itertools.takewhile({*unnamed, "index"}.__contains__, columns))
         self._intercept = request.intercept
         self._categorical = {

@@ -35,9 +35,6 @@ class Reader:
         self._parts: dict[int, Part] = {}
         self._cell_readers: dict[int, CellReader] = {}
 
-    def __len__(self) -> int:
-        return len(self._sources)
-
     def part(self, number: int) -> Part:
         if number not in self._parts:
             source = self._sources[number]
@@ -78,7 +75,7 @@ class Reader:
     def _batches(
         self, names: Sequence[str], allowed: Collection[str] | None
     ) -> Iterator[tuple[Batch, CellReader]]:
-        for number in range(len(self)):
+        for number in range(len(self._sources)):
             part, start = self.part(number), 0
             own = _match_columns(part, names, allowed)
             ours = {theirs: name for name, theirs in own.items()}

@@ -46,7 +46,7 @@ class Table:
         sources: Sequence[Any],
         request: Request,
         reading: Reading,
-        gather: Gather = lambda function: [function()],
+        gather: Gather,
         schema: Schema | None = None,
     ) -> None:
         """Open a table. With a `schema`, its columns and levels are taken as they are."""

@@ -45,10 +45,8 @@ class Totals:
         for batch, index, cells in reversed(self._last):
             row = {name: float(column.numbers[index]) for name, column in cells.items()}
             row = {name: value for name, value in row.items() if math.isfinite(value) and value}
-            above, rows = (
-                above | {name: above[name] - value for name, value in row.items()},
-                rows - 1,
-            )
+            above |= {name: above[name] - value for name, value in row.items()}
+            rows -= 1
             sums = sum(math.isclose(row[name], above[name], rel_tol=5e-3) for name in row)
             means = sum(math.isclose(row[name] * rows, above[name], rel_tol=5e-3) for name in row)
             labels = TOTAL_LABEL + (f"|{_AVERAGE_LABEL}" if 2 * means > len(row) else "")

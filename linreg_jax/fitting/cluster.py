@@ -44,13 +44,8 @@ def share_of(paths: Sequence[Any]) -> Sequence[Any]:
     """Deal out the files if all processes name the same ones. Otherwise each keeps its own."""
     if not is_distributed():
         return paths
-    mine: dict[str, Any] = {}
-
-    def identities() -> list[str]:
-        mine.update({_identity(path): path for path in paths})
-        return list(mine)
-
-    lists = gather(identities)
+    mine = together(lambda: {_identity(path): path for path in paths})
+    lists = gather(lambda: list(mine))
     if all(set(theirs) == set(lists[0]) for theirs in lists):
         return [mine[key] for key in lists[0][jax.process_index() :: jax.process_count()]]
     if len(set().union(*lists)) < sum(map(len, lists)):

@@ -1,6 +1,5 @@
 """Tell what kind of data the user passed, and open it."""
 
-import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
@@ -104,7 +103,7 @@ def open_like(
         options = {
             "features": [feature.formula for feature in schema.features],
             "weights": weights,
-            "reading": dataclasses.replace(reading, na=(*schema.na, *reading.na)),
+            "reading": reading.also_missing(schema.na),
         }
     source = open_source(x, y, options, schema=schema)
     shapes = [(len(s.names), len(s.targets)) for s in (source.schema, schema)]

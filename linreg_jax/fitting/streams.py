@@ -105,9 +105,8 @@ class Stream(_Numeric):
         for rows in self._checked():
             waiting.append(rows)
             count, held = count + len(rows.x), held + len(rows.x)
-            if held >= passes.block_rows(rows.x.shape[1] + rows.y.shape[1]) or not isinstance(
-                rows.x, np.ndarray
-            ):
+            is_full = held >= passes.block_rows(rows.x.shape[1] + rows.y.shape[1])
+            if is_full or not isinstance(rows.x, np.ndarray):
                 yield joined(waiting)
                 waiting, held = [], 0
         if waiting:

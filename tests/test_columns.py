@@ -188,3 +188,13 @@ def test_dates_say_their_range_and_point_out_what_is_far_from_it():
     assert "from 1985-01-15 to 2055-01-15" in notes(model)
     with pytest.warns(lj.FitWarning, match="far outside"):
         model.predict({"t": ["2200-01-01"]})
+
+
+def test_a_column_may_be_named_like_a_files_method():
+    assert_allclose(lj.fit(BASE.rename(columns={"a": "read"}), "y").theta, lstsq(X, Y))
+
+
+def test_dates_that_all_fail_in_the_given_order_are_named():
+    table = {"t": ["13/01/2024", "14/01/2024", "15/01/2024"], "y": [0, 1, 3]}
+    with pytest.raises(ValueError, match='row 1: "13/01/2024" in column "t" is not a date'):
+        lj.fit(table, "y", features="t", reading=lj.Reading(dates="mdy"))

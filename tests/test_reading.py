@@ -291,3 +291,5 @@ def test_new_rows_for_a_model_fitted_with_decimal_commas(write):
     assert_allclose(model.predict(write("x\n1250,5\n")), [1.2505])
     with pytest.raises(ValueError, match='"1.250" in column "x" is ambiguous'):
         model.predict(write("x\n1.250\n2.500\n"))
+    with pytest.raises(ValueError, match='"1.250" in column "x" is ambiguous'):
+        lj.moments(write("x,y\n1.250,1\n2.500,2\n"), like=model)

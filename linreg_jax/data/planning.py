@@ -186,6 +186,8 @@ class Planner:
                 f"{quoted(name)} may have its day or its month first. Pass --dates dmy or mdy."
             )
         low, high = profile.days.get(order or "dmy") or _bounds(profile)
+        if low > high:  # none is a date in this order, and encoding will name the first
+            return Column(name, "date", date_order=order)
         first, last = (np.datetime64(int(days // 1), "D") for days in (low, high))
         plan.decisions.append(
             f"{quoted(name)}: dates from {first} to {last}, in days since 1970-01-01."

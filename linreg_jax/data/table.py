@@ -56,7 +56,9 @@ class Table:
         self._kept: list[Encoded] | None = None
 
         def header() -> list[list[str]] | None:
-            self._reader = Reader(sources, reading, {*request.targets, *request.features})
+            wanted = {*request.targets, *request.features}
+            doubt_points = schema is not None and schema.decimal_commas
+            self._reader = Reader(sources, reading, wanted, doubt_points)
             return [self._reader.part(0).names, self._reader.part(0).unnamed] if sources else None
 
         columns, unnamed = next(filter(None, gather(header)))

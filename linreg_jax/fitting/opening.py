@@ -1,5 +1,6 @@
 """Tell what kind of data the user passed, and open it."""
 
+import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
@@ -52,7 +53,7 @@ def open_source(
             raise ValueError("These moments have a baseline level, which needs an intercept.")
         return GivenMoments(x)
 
-    if hasattr(x, "read"):
+    if isinstance(x, io.IOBase):
         raise ValueError("Pass a file's path, not the open file.")
 
     weights, parts = options.get("weights"), table_parts(x)

@@ -3,7 +3,6 @@
 import ast
 import graphlib
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import linreg_jax as lj
+from tests.examples import run_examples
 
 ROOT = Path(__file__).parent.parent
 ABOVE_FITTING = {"core", "data", "fitting"}
@@ -99,19 +99,6 @@ print(sorted({"pyarrow", "matplotlib", "rich", "sklearn"} & set(sys.modules)))
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )
 def test_the_docs_examples_run_and_their_links_lead_somewhere(page, tmp_path, monkeypatch):
-    from experiments import houses
-    from linreg_jax.cli.app import app
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
-    Path("houses.csv").write_text(houses.as_csv())
-    text, names = page.read_text("utf-8"), {}
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / link).exists(), link
-    for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        if language == "python":
-            exec(code, names)
-        for line in re.findall(
-            r"^linreg-jax (.*houses.csv.*)", code.replace("\\\n", ""), re.MULTILINE
-        ):
-            assert app(shlex.split(line, comments=True), standalone_mode=False) is None
+    run_examples(page, tmp_path, monkeypatch)

@@ -21,17 +21,17 @@ if TYPE_CHECKING:
     from linreg_jax.core.scaling import fit_scaler as fit_scaler
     from linreg_jax.core.solve import solve as solve
     from linreg_jax.core.status import Status as Status
+    from linreg_jax.data.notes import FitWarning as FitWarning
     from linreg_jax.data.options import Reading as Reading
     from linreg_jax.fitting.cross_validation import CrossValidation as CrossValidation
     from linreg_jax.fitting.cross_validation import cross_validate as cross_validate
     from linreg_jax.fitting.fit import fit as fit
     from linreg_jax.fitting.model import Model as Model
     from linreg_jax.fitting.model import load as load
-    from linreg_jax.fitting.notes import FitWarning as FitWarning
-    from linreg_jax.fitting.solvers import Descent as Descent
-    from linreg_jax.fitting.solvers import Exact as Exact
     from linreg_jax.fitting.sufficient import equivalent_rows as equivalent_rows
     from linreg_jax.fitting.sufficient import moments as moments
+    from linreg_jax.solvers.options import Descent as Descent
+    from linreg_jax.solvers.options import Exact as Exact
 
 # Names load on first use, so that `linreg-jax --help` need not wait for JAX.
 _MODULES = {
@@ -47,8 +47,8 @@ _MODULES = {
     "fitting.cross_validation": ["CrossValidation", "cross_validate"],
     "fitting.fit": ["fit"],
     "fitting.model": ["Model", "load"],
-    "fitting.notes": ["FitWarning"],
-    "fitting.solvers": ["Descent", "Exact"],
+    "data.notes": ["FitWarning"],
+    "solvers.options": ["Descent", "Exact"],
     "fitting.sufficient": ["equivalent_rows", "moments"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

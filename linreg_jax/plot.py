@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from linreg_jax.core.descent import Run, Sweep
 from linreg_jax.core.status import Status
+from linreg_jax.data.notes import printable
 from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.notes import printable
-from linreg_jax.fitting.prediction import Sample
+from linreg_jax.fitting.sample import Sample
 
 __all__ = ["coefficients", "contours", "costs", "curve", "residuals", "sweep"]
 

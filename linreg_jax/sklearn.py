@@ -10,7 +10,7 @@ from linreg_jax.core.cost import Loss
 from linreg_jax.core.loop import Optimizer
 from linreg_jax.core.scaling import Scaling
 from linreg_jax.fitting.fit import fit
-from linreg_jax.fitting.solvers import Descent, Exact
+from linreg_jax.solvers.options import Descent, Exact
 
 __all__ = ["Regressor"]
 

@@ -8,8 +8,8 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import linreg_jax as lj
-from linreg_jax.fitting.folds import Folds
 from linreg_jax.sklearn import Regressor
+from linreg_jax.sources.folds import Folds
 from tests.oracles import lstsq, problem
 
 
@@ -48,7 +48,7 @@ def test_seeded_folds_are_even_and_scored_as_scikit_learn_scores_them():
 
 
 def test_the_data_is_read_once_in_any_chunks(monkeypatch):
-    monkeypatch.setattr("linreg_jax.fitting.streams.KEPT_BYTES", 0)
+    monkeypatch.setattr("linreg_jax.sources.arrays.KEPT_BYTES", 0)
     x, y = problem(200_000)
     once = ((x[i : i + 7001], y[i : i + 7001]) for i in range(0, len(x), 7001))
     grid = {"l2": [0, 0.1], "degree": [1, 2]}

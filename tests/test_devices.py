@@ -14,7 +14,7 @@ import linreg_jax as lj
 from linreg_jax.core import passes
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis, Terms
-from linreg_jax.fitting.factor import Whitener
+from linreg_jax.solvers.factor import Whitener
 from tests.oracles import lstsq, problem
 
 X, Y = problem(8 * 501, 4)

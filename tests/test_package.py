@@ -13,11 +13,13 @@ import linreg_jax as lj
 from tests.examples import run_examples
 
 ROOT = Path(__file__).parent.parent
-ABOVE_FITTING = {"core", "data", "fitting"}
+ABOVE_FITTING = {"core", "data", "sources", "solvers", "fitting"}
 MAY_USE = {
     "core": {"jax", "optax", "chex", "numpy", "threadpoolctl"},
     "data": {"numpy", "pyarrow", "python_calamine", "chardet"},
-    "fitting": {"core", "data", "jax", "optax", "numpy", "scipy"},
+    "sources": {"core", "data", "jax", "numpy"},
+    "solvers": {"core", "data", "sources", "jax", "optax", "numpy", "scipy"},
+    "fitting": {"core", "data", "sources", "solvers", "jax", "optax", "numpy", "scipy"},
     "plot": ABOVE_FITTING | {"numpy", "matplotlib"},
     "report": ABOVE_FITTING | {"plot", "numpy", "matplotlib"},
     "sklearn": ABOVE_FITTING | {"numpy"},

@@ -17,7 +17,7 @@ X, Y = problem(150_000)
 
 @pytest.fixture(autouse=True)
 def nothing_kept(monkeypatch):
-    monkeypatch.setattr("linreg_jax.fitting.streams.KEPT_BYTES", 0)
+    monkeypatch.setattr("linreg_jax.sources.arrays.KEPT_BYTES", 0)
 
 
 def batches(x, y, size=10_000):
@@ -101,7 +101,7 @@ def test_a_level_that_first_appears_in_the_last_file(files, small_batches):
 
 
 def test_an_ordinary_large_file_is_read_once(write, small_batches, monkeypatch):
-    monkeypatch.setattr("linreg_jax.fitting.refinement.SMALL_CELLS", 0)
+    monkeypatch.setattr("linreg_jax.solvers.refinement.SMALL_CELLS", 0)
     rows, original = [], TextFile.batches
 
     def counted(*arguments):

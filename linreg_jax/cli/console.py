@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from linreg_jax.fitting.notes import FitWarning, printable
+from linreg_jax.data.notes import FitWarning, printable
 
 speaks = True
 """Of several processes, only the first prints results and writes files."""

@@ -121,7 +121,7 @@ class SolverOptions:
     def solver(self) -> Any:
         import optax
 
-        from linreg_jax.fitting.solvers import Descent, Exact, checked_number
+        from linreg_jax.solvers.options import Descent, Exact, checked_number
 
         if self.exact:
             if self != SolverOptions(exact=True):

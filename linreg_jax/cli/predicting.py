@@ -12,9 +12,9 @@ import pyarrow.csv
 
 import linreg_jax as lj
 from linreg_jax.cli import console
+from linreg_jax.data.notes import printable
 from linreg_jax.data.output import replacing
 from linreg_jax.data.pipeline import overlapped
-from linreg_jax.fitting.notes import printable
 
 
 def predict(

@@ -9,10 +9,10 @@ import jax
 import linreg_jax as lj
 from linreg_jax.cli import console
 from linreg_jax.data.output import replacing
-from linreg_jax.fitting.course import unit_of_steps
-from linreg_jax.fitting.solvers import checked_number
-from linreg_jax.fitting.stepping import host_precision
 from linreg_jax.fitting.summary import Section, TextTable, number
+from linreg_jax.solvers.course import unit_of_steps
+from linreg_jax.solvers.options import checked_number
+from linreg_jax.solvers.stepping import host_precision
 
 
 class _Run(NamedTuple):

@@ -12,18 +12,18 @@ from linreg_jax.core import threads
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.loop import check_count
 from linreg_jax.core.moments import Moments, merge
+from linreg_jax.data.notes import warn
 from linreg_jax.fitting import reduction
 from linreg_jax.fitting.design import Powers, pass_for, terms_for
-from linreg_jax.fitting.factor import Factor
 from linreg_jax.fitting.first_pass import Condensed, first_pass
-from linreg_jax.fitting.folds import Folds, fold_moments
-from linreg_jax.fitting.notes import warn
-from linreg_jax.fitting.opening import Data, DataOptions, open_source
-from linreg_jax.fitting.problem import Problem
-from linreg_jax.fitting.redundancy import without_redundant
-from linreg_jax.fitting.solvers import checked_number
-from linreg_jax.fitting.source import Source, joined
 from linreg_jax.fitting.summary import Section, TextTable, number
+from linreg_jax.solvers.factor import Factor
+from linreg_jax.solvers.options import checked_number
+from linreg_jax.solvers.problem import Problem
+from linreg_jax.solvers.redundancy import without_redundant
+from linreg_jax.sources.folds import Folds, fold_moments
+from linreg_jax.sources.opening import Data, DataOptions, open_source
+from linreg_jax.sources.source import Source, joined
 
 MAX_FOLDS = 1000
 

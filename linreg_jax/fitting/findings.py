@@ -7,10 +7,10 @@ import numpy as np
 from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.fitting.design import Design
-from linreg_jax.fitting.factor import Factor
 from linreg_jax.fitting.reduction import Reduced
-from linreg_jax.fitting.solvers import Descent, Exact, History
-from linreg_jax.fitting.stepping import stable_limit
+from linreg_jax.solvers.factor import Factor
+from linreg_jax.solvers.options import Descent, Exact, History
+from linreg_jax.solvers.stepping import stable_limit
 
 
 def about_columns(

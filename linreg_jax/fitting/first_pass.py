@@ -12,9 +12,9 @@ from linreg_jax.core.features import Basis, Terms
 from linreg_jax.core.moments import Moments, merge
 from linreg_jax.core.passes import Pass
 from linreg_jax.data.messages import quoted
-from linreg_jax.fitting import checks, cluster
 from linreg_jax.fitting.design import Design, Powers, basis_for, is_close, pass_for, terms_for
-from linreg_jax.fitting.source import GivenMoments, Source, joined
+from linreg_jax.sources import checks, hosts
+from linreg_jax.sources.source import GivenMoments, Source, joined
 
 
 class Condensed(NamedTuple):
@@ -98,8 +98,8 @@ def first_pass(
     bases: list[Basis] = []
     while True:
         terms, guessing = terms_for(source.schema, degree), not bases
-        head, is_wide = cluster.together(functools.partial(source.head, terms.count))
-        is_wide &= rows_of_pieces is not None and bool(head) and not cluster.is_distributed()
+        head, is_wide = hosts.together(functools.partial(source.head, terms.count))
+        is_wide &= rows_of_pieces is not None and bool(head) and not hosts.is_distributed()
         bases = bases or [_guess_basis(source, terms, head, powers) for powers in kinds]
         found = [] if is_wide else moments_of_pieces(bases)
         if not source.settle():

@@ -10,22 +10,24 @@ import numpy as np
 from linreg_jax.core import threads
 from linreg_jax.core.arrays import EPS, Rows, blank_absent
 from linreg_jax.core.scaling import needs_ranges
-from linreg_jax.fitting import cluster, findings, inference, refinement
-from linreg_jax.fitting.automatic import descend_fully, descend_whitened
-from linreg_jax.fitting.course import lay_out
+from linreg_jax.data.notes import Notes, warn
+from linreg_jax.fitting import findings, inference
 from linreg_jax.fitting.design import Design, terms_for
-from linreg_jax.fitting.directed import descend_as_told
-from linreg_jax.fitting.factor import Factor
 from linreg_jax.fitting.first_pass import Condensed, condense
 from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.notes import Notes, warn
-from linreg_jax.fitting.opening import Data, DataOptions, open_source
-from linreg_jax.fitting.problem import Point, Problem
 from linreg_jax.fitting.reduction import trusted_factor
 from linreg_jax.fitting.settings import Settings
-from linreg_jax.fitting.solvers import Descent, Exact, History
-from linreg_jax.fitting.source import Source, joined
-from linreg_jax.fitting.stepping import host_precision
+from linreg_jax.solvers import refinement
+from linreg_jax.solvers.automatic import descend_fully, descend_whitened
+from linreg_jax.solvers.course import lay_out
+from linreg_jax.solvers.directed import descend_as_told
+from linreg_jax.solvers.factor import Factor
+from linreg_jax.solvers.options import Descent, Exact, History
+from linreg_jax.solvers.problem import Point, Problem
+from linreg_jax.solvers.stepping import host_precision
+from linreg_jax.sources import hosts
+from linreg_jax.sources.opening import Data, DataOptions, open_source
+from linreg_jax.sources.source import Source, joined
 
 
 def fit(
@@ -61,7 +63,7 @@ def fit(
     settings = Settings.checked(intercept, l1, l2, solver, robust)
     source = open_source(x, y, options, settings.intercept)
     if settings.solver.needs_rows:
-        if cluster.is_distributed():
+        if hosts.is_distributed():
             raise ValueError("Mini-batches and other losses need all the rows in one process.")
         source.head(np.inf)  # a stream keeps what it has shown
     with threads.blas_for(terms_for(source.schema, degree).count):

@@ -8,9 +8,9 @@ import numpy as np
 from linreg_jax.core.arrays import AnyArray, Rows, namespace
 from linreg_jax.core.features import Basis
 from linreg_jax.fitting.design import pass_for
-from linreg_jax.fitting.factor import Factor
 from linreg_jax.fitting.first_pass import Condensed
-from linreg_jax.fitting.source import Source
+from linreg_jax.solvers.factor import Factor
+from linreg_jax.sources.source import Source
 
 ROBUST = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 """The power of 1 − leverage by which each kind divides a squared residual."""

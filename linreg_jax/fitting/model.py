@@ -9,15 +9,16 @@ import numpy as np
 from scipy import special
 
 from linreg_jax.core.moments import Moments
+from linreg_jax.data.notes import warn
 from linreg_jax.data.options import Reading
 from linreg_jax.fitting import saving
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import Uncertainty
-from linreg_jax.fitting.notes import warn
-from linreg_jax.fitting.opening import Data
-from linreg_jax.fitting.prediction import Interval, Predictions, Predictor, Sample, check_level
-from linreg_jax.fitting.solvers import History
+from linreg_jax.fitting.prediction import Interval, Predictions, Predictor, check_level
+from linreg_jax.fitting.sample import Sample, draw
 from linreg_jax.fitting.summary import TextTable, summary_table
+from linreg_jax.solvers.options import History
+from linreg_jax.sources.opening import Data
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -169,7 +170,7 @@ class Model:
         self, x: Data, y: Any = None, *, rows: int = 2000, reading: Reading | None = None
     ) -> Sample:
         """Draw up to so many of the data's rows, with their predictions, for a plot."""
-        return self.predictor().sample(x, y, rows, reading)
+        return draw(self.predictor(), x, y, rows, reading)
 
     def summary(self, level: float = 0.95) -> TextTable:
         """Give the coefficients and the verdict as text, which a notebook shows as a table."""

@@ -2,19 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from linreg_jax.core.arrays import Rows
 from linreg_jax.core.passes import block_rows
+from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading
-from linreg_jax.fitting.checks import numeric
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import Uncertainty
-from linreg_jax.fitting.notes import Notes
-from linreg_jax.fitting.opening import Data, open_like, table_parts
-from linreg_jax.fitting.source import joined
+from linreg_jax.sources.checks import numeric
+from linreg_jax.sources.opening import Data, table_parts
 
 Interval: TypeAlias = Literal["prediction", "confidence"]
 
@@ -23,14 +21,6 @@ class Predictions(NamedTuple):
     mean: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
-
-
-class Sample(NamedTuple):
-    """Some of the data's rows: their numeric features, their targets and their predictions."""
-
-    x: np.ndarray
-    y: np.ndarray
-    predicted: np.ndarray
 
 
 def check_level(level: float) -> float:
@@ -68,27 +58,6 @@ class Predictor:
             yield results
         self.notes = Notes(inputs.decisions(), inputs.cautions())
 
-    def sample(self, x: Data, y: Any, rows: int, reading: Reading | None) -> Sample:
-        """Keep the rows that draw the lowest random keys, in one pass and bounded memory."""
-        source = open_like(self.design.schema, x, y, {"reading": reading}, weights_may_lack=True)
-        random, n, k = (
-            np.random.default_rng(0),
-            self.design.basis.terms.features,
-            self.theta.shape[1],
-        )
-        kept = Rows(np.empty((0, n)), np.empty((0, k)), np.empty(0))
-        for chunk in source.chunks():
-            keys = random.random(len(chunk.x))
-            present = (
-                np.arange(len(keys)) if chunk.weights is None else np.flatnonzero(chunk.weights)
-            )
-            best = present[_lowest(keys[present], rows)]
-            both = joined(
-                [kept, Rows(self._checked(chunk.x[best]), np.asarray(chunk.y[best]), keys[best])]
-            )
-            kept = both.take(_lowest(both.weights, rows))
-        return Sample(kept.x, kept.y, self._of_array(kept.x)[0])
-
     def _empty(self, rows: int) -> np.ndarray:
         return np.full((3 if self.uncertainty else 1, rows, self.theta.shape[1]), np.nan)
 
@@ -118,9 +87,3 @@ class Predictor:
                 return mean[None]
             margin = self.quantile * np.hypot(self.uncertainty.of_mean(x), self.noise)
             return np.array([mean, mean - margin, mean + margin])
-
-
-def _lowest(keys: Any, count: int) -> np.ndarray:
-    return (
-        np.sort(np.argpartition(keys, count)[:count]) if len(keys) > count else np.arange(len(keys))
-    )

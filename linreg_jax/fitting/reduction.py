@@ -9,10 +9,10 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.moments import Moments
 from linreg_jax.data.messages import quoted
 from linreg_jax.fitting.design import Design, pass_for
-from linreg_jax.fitting.factor import MAX_ERROR, Factor
 from linreg_jax.fitting.first_pass import Condensed
-from linreg_jax.fitting.redundancy import Rounding, independent_part, without_redundant
-from linreg_jax.fitting.source import Source
+from linreg_jax.solvers.factor import MAX_ERROR, Factor
+from linreg_jax.solvers.redundancy import Rounding, independent_part, without_redundant
+from linreg_jax.sources.source import Source
 
 _MAX_ERROR_IN_ONE_PASS = 1e-7
 _MAX_EXTRA_PASSES = 3

@@ -5,7 +5,7 @@ from typing import Any
 
 from linreg_jax.fitting.design import Powers
 from linreg_jax.fitting.inference import ROBUST
-from linreg_jax.fitting.solvers import Descent, Exact, checked_number
+from linreg_jax.solvers.options import Descent, Exact, checked_number
 
 
 @dataclasses.dataclass(frozen=True)

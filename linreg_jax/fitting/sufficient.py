@@ -9,13 +9,13 @@ from linreg_jax.core.arrays import EPS
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.scaling import Scaling, check_scaling, needs_ranges
 from linreg_jax.data.messages import listed, quoted
+from linreg_jax.data.notes import warn
 from linreg_jax.fitting.design import Design, pass_for
 from linreg_jax.fitting.first_pass import checked, condense
 from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.notes import warn
-from linreg_jax.fitting.opening import Data, DataOptions, open_like, open_source
-from linreg_jax.fitting.problem import Problem
 from linreg_jax.fitting.reduction import first_factor, trusted_factor
+from linreg_jax.solvers.problem import Problem
+from linreg_jax.sources.opening import Data, DataOptions, open_like, open_source
 
 
 def moments(

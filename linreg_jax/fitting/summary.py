@@ -10,7 +10,7 @@ import numpy as np
 
 from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted
-from linreg_jax.fitting.notes import printable
+from linreg_jax.data.notes import printable
 
 if TYPE_CHECKING:
     from linreg_jax.fitting.model import Model

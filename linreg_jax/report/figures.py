@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from linreg_jax import plot
 from linreg_jax.core.descent import descend, sweep
 from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.prediction import Sample
-from linreg_jax.fitting.stepping import host_precision
+from linreg_jax.fitting.sample import Sample
 from linreg_jax.fitting.sufficient import equivalent_rows
+from linreg_jax.solvers.stepping import host_precision
 
 _MAX_SWEPT_TERMS = 200
 _SWEEP_STEPS = 1000

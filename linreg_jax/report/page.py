@@ -5,9 +5,9 @@ import html
 from collections.abc import Iterable
 from importlib import resources
 
+from linreg_jax.data.notes import printable
 from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.notes import printable
-from linreg_jax.fitting.prediction import Sample
+from linreg_jax.fitting.sample import Sample
 from linreg_jax.fitting.summary import Section, as_html, escaped, number, verdict
 from linreg_jax.report import figures
 

@@ -10,10 +10,10 @@ import numpy as np
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis
 from linreg_jax.core.twofloat import Sliced, TwoFloat, power_of_two
-from linreg_jax.fitting import cluster
-from linreg_jax.fitting.factor import Factor, solve_triangle
-from linreg_jax.fitting.problem import Point, Problem
-from linreg_jax.fitting.source import Source
+from linreg_jax.solvers.factor import Factor, solve_triangle
+from linreg_jax.solvers.problem import Point, Problem
+from linreg_jax.sources import hosts
+from linreg_jax.sources.source import Source
 
 SMALL_CELLS = 20_000
 """Data of up to this many cells is always refined, since that takes about a millisecond."""
@@ -35,7 +35,7 @@ class Coefficients(NamedTuple):
 
 def can_read(source: Source) -> bool:
     """Two-float arithmetic runs in NumPy, in one process."""
-    return source.device is None and not cluster.is_distributed() and source.rereadable
+    return source.device is None and not hosts.is_distributed() and source.rereadable
 
 
 def as_they_are(point: Point, problem: Problem, basis: Basis) -> Coefficients:

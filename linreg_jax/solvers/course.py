@@ -11,8 +11,8 @@ import numpy as np
 from linreg_jax.core import status
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.loop import Method, Objective, comparable
-from linreg_jax.fitting.problem import Coordinates, Point, Problem
-from linreg_jax.fitting.solvers import Descent
+from linreg_jax.solvers.options import Descent
+from linreg_jax.solvers.problem import Coordinates, Point, Problem
 
 
 class Measure(NamedTuple):

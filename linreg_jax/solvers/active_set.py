@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from linreg_jax.core.arrays import EPS
-from linreg_jax.fitting.factor import solve_triangle
+from linreg_jax.solvers.factor import solve_triangle
 
 
 def lasso(

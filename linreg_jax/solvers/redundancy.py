@@ -6,7 +6,7 @@ import numpy as np
 
 from linreg_jax.core.features import Basis, Terms
 from linreg_jax.core.solve import is_redundant, rounding_noise
-from linreg_jax.fitting.factor import Factor, solve_triangle
+from linreg_jax.solvers.factor import Factor, solve_triangle
 
 
 @dataclasses.dataclass(frozen=True)

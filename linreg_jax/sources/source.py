@@ -9,10 +9,10 @@ import numpy as np
 from linreg_jax.core import passes
 from linreg_jax.core.arrays import EPS, Rows, namespace
 from linreg_jax.core.moments import Moments
+from linreg_jax.data.notes import Notes
 from linreg_jax.data.pipeline import overlapped
 from linreg_jax.data.schema import Schema
-from linreg_jax.fitting import checks, cluster
-from linreg_jax.fitting.notes import Notes
+from linreg_jax.sources import checks, hosts
 
 
 class Source(abc.ABC):
@@ -59,7 +59,7 @@ class Source(abc.ABC):
             numbered = with_starts(self.chunks() if chunks is None else chunks)
             return [passes.accumulate(overlapped(one, numbered, workers=2))]
 
-        return cluster.merged(local)[0]
+        return hosts.merged(local)[0]
 
     def reread(self, job: passes.Pass) -> Moments:
         moments = self.moments(job)

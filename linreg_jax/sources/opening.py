@@ -8,9 +8,9 @@ from typing import Any, TypeAlias, TypedDict
 from linreg_jax.core.moments import Moments
 from linreg_jax.data.options import Reading, Request, as_names
 from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
-from linreg_jax.fitting import cluster
-from linreg_jax.fitting.source import GivenMoments, Source
-from linreg_jax.fitting.streams import Arrays, Stream
+from linreg_jax.sources import hosts
+from linreg_jax.sources.arrays import Arrays, Stream
+from linreg_jax.sources.source import GivenMoments, Source
 
 Data: TypeAlias = Any
 """An array, a frame, a path, a list of paths or frames, or a stream of (x, y) batches."""
@@ -64,11 +64,11 @@ def open_source(
         intercept=intercept,
     )
     if isinstance(y, str) and isinstance(x, list) and not x:
-        if not cluster.is_distributed():
+        if not hosts.is_distributed():
             raise ValueError("The list of files is empty.")
         parts = []
     if parts is not None:
-        from linreg_jax.fitting.tables import Tables  # pyarrow loads only for tables
+        from linreg_jax.sources.tables import Tables  # pyarrow loads only for tables
 
         if y is None:
             raise ValueError('Name the target\'s column, as in fit(table, "price").')

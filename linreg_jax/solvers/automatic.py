@@ -7,9 +7,9 @@ import numpy as np
 from linreg_jax.core.loop import Objective
 from linreg_jax.core.scaling import Scaling
 from linreg_jax.core.status import Status, tolerance
-from linreg_jax.fitting.problem import Coordinates, Point, Problem
-from linreg_jax.fitting.solvers import History, relative
-from linreg_jax.fitting.stepping import MAX_BLOCK, plain_steps, stable_alphas
+from linreg_jax.solvers.options import History, relative
+from linreg_jax.solvers.problem import Coordinates, Point, Problem
+from linreg_jax.solvers.stepping import MAX_BLOCK, plain_steps, stable_alphas
 
 ARRIVED = 1e-12
 """The error, relative to the largest standardised coefficient, at which descent may stop."""

@@ -4,9 +4,7 @@ Whatever may fail in one process runs inside a gather, so that all of them raise
 is left waiting.
 """
 
-import dataclasses
 import hashlib
-import json
 import os
 import zlib
 from collections.abc import Callable, Sequence
@@ -16,6 +14,7 @@ import jax
 import numpy as np
 
 from linreg_jax.core.moments import Moments, merge
+from linreg_jax.sources.packets import pack, unpack
 
 Result = TypeVar("Result")
 
@@ -27,10 +26,10 @@ def is_distributed() -> bool:
 
 
 def gather(function: Callable[[], Any]) -> list[Any]:
-    """Give every process the result, which is plain JSON, from each process."""
+    """Give every process the result from each process. `packets` says what it may hold."""
     if not is_distributed():
         return [function()]
-    return [json.loads(part) for part in _gather_bytes(lambda: json.dumps(function()).encode())]
+    return list(map(unpack, _gather_bytes(lambda: pack(function()))))
 
 
 def together(function: Callable[[], Result]) -> Result:
@@ -71,32 +70,8 @@ def is_copy(glimpse: Callable[[], bytes]) -> bool:
 
 def merged(function: Callable[[], Sequence[Moments | None]]) -> list[Moments | None]:
     """Merge each process's list of moments entry by entry. None stands for no rows."""
-    if not is_distributed():
-        return list(function())
-    packets = _gather_bytes(lambda: _pack(function()))
-    entries = (
-        [part for part in entry if part] for entry in zip(*map(_unpack, packets), strict=True)
-    )
+    entries = ([part for part in entry if part] for entry in zip(*gather(function), strict=True))
     return [merge(parts) if parts else None for parts in entries]
-
-
-def _pack(parts: Sequence[Moments | None]) -> bytes:
-    fields = [{} if part is None else dataclasses.asdict(part) for part in parts]
-    arrays = [{k: np.asarray(v, "<f8") for k, v in f.items() if v is not None} for f in fields]
-    shapes = json.dumps([{key: array.shape for key, array in part.items()} for part in arrays])
-    return b"".join([shapes.encode(), b"\n", *(a.tobytes() for p in arrays for a in p.values())])
-
-
-def _unpack(packet: bytes) -> list[Moments | None]:
-    shapes, _, body = packet.partition(b"\n")
-    values, parts = np.frombuffer(body, "<f8"), []
-    for part in json.loads(shapes):
-        arrays = {}
-        for key, shape in part.items():
-            array, values = np.split(values, [np.prod(shape, dtype=int)])
-            arrays[key] = array.reshape(shape)
-        parts.append(Moments(**arrays) if arrays else None)
-    return parts
 
 
 def _gather_bytes(function: Callable[[], bytes]) -> list[bytes]:

@@ -10,10 +10,10 @@ import numpy as np
 from linreg_jax.core.descent import LADDER
 from linreg_jax.core.loop import State
 from linreg_jax.core.status import Status, classify
-from linreg_jax.fitting import stepping
-from linreg_jax.fitting.course import Course, Measure
-from linreg_jax.fitting.problem import Point
-from linreg_jax.fitting.solvers import Descent, History, relative
+from linreg_jax.solvers import stepping
+from linreg_jax.solvers.course import Course, Measure
+from linreg_jax.solvers.options import Descent, History, relative
+from linreg_jax.solvers.problem import Point
 
 _SHARES_OF_LIMIT = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9])
 _SWEEP_STEPS = 100

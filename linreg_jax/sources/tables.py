@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.core.arrays import EPS, SINGLE_EPS, Rows
+from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading, Request, as_names
 from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
 from linreg_jax.data.table import Table
 from linreg_jax.data.typed import Frame
-from linreg_jax.fitting import cluster
-from linreg_jax.fitting.notes import Notes
-from linreg_jax.fitting.source import Source
+from linreg_jax.sources import hosts
+from linreg_jax.sources.source import Source
 
 
 class Tables(Source):
@@ -29,13 +29,13 @@ class Tables(Source):
     ) -> None:
         self.one_target = np.ndim(y) == 0 or (np.ndim(y) == 1 and not _are_names(y))
         self.chooses_features = not request.features
-        parts, y, weights = cluster.together(lambda: _with_named_columns(parts, y, weights))
-        if all(cluster.gather(lambda: not any(isinstance(part, Frame) for part in parts))):
-            parts = cluster.share_of(parts)
-        elif cluster.is_copy(lambda: repr([_glimpse(part) for part in parts]).encode()):
+        parts, y, weights = hosts.together(lambda: _with_named_columns(parts, y, weights))
+        if all(hosts.gather(lambda: not any(isinstance(part, Frame) for part in parts))):
+            parts = hosts.share_of(parts)
+        elif hosts.is_copy(lambda: repr([_glimpse(part) for part in parts]).encode()):
             parts = []
         request = dataclasses.replace(request, targets=as_names(y), weights=weights)
-        self._table = Table(parts, request, reading, cluster.gather, schema)
+        self._table = Table(parts, request, reading, hosts.gather, schema)
         self.schema = self._table.plan.schema
 
     def chunks(self) -> Iterator[Rows]:

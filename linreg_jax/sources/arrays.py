@@ -10,9 +10,9 @@ from linreg_jax.core import passes
 from linreg_jax.core.arrays import EPS, SINGLE_EPS, Rows
 from linreg_jax.core.features import Terms
 from linreg_jax.data.schema import Schema
-from linreg_jax.fitting import cluster
-from linreg_jax.fitting.checks import checked_rows
-from linreg_jax.fitting.source import Source, joined, take_rows
+from linreg_jax.sources import hosts
+from linreg_jax.sources.checks import checked_rows
+from linreg_jax.sources.source import Source, joined, take_rows
 
 KEPT_BYTES = 1 << 26
 """A stream of up to this size is kept, so that it can be read again whatever it is."""
@@ -31,7 +31,7 @@ class _Numeric(Source):
             single_pass = self.device is not None and passes.block_dtype(self.device) == np.float32
             form = [x.shape[1], [] if one_target else [y.shape[1]]], single_input, single_pass
 
-        forms = [theirs for theirs in cluster.gather(lambda: form) if theirs]
+        forms = [theirs for theirs in hosts.gather(lambda: form) if theirs]
         if not forms:
             raise ValueError("There are no rows to fit.")
         shapes, single_inputs, single_passes = zip(*forms, strict=True)
@@ -42,7 +42,7 @@ class _Numeric(Source):
         self.one_target = not targets
         self.input_eps = np.full(features, SINGLE_EPS if any(single_inputs) else EPS)
         self.working_eps = SINGLE_EPS if any(single_passes) else EPS
-        return not self.is_global and cluster.is_copy(lambda: _glimpse(first[0]) if first else b"")
+        return not self.is_global and hosts.is_copy(lambda: _glimpse(first[0]) if first else b"")
 
 
 def _glimpse(rows: Rows) -> bytes:
@@ -54,7 +54,7 @@ class Arrays(_Numeric):
     """An array is a stream of one chunk."""
 
     def __init__(self, x: Any, y: Any, weights: Any) -> None:
-        rows, one_target = cluster.together(lambda: checked_rows(x, y, weights))
+        rows, one_target = hosts.together(lambda: checked_rows(x, y, weights))
         is_copy = self._describe((rows, one_target) if len(rows.x) else None)
         self._chunks = [rows] if len(rows.x) and not is_copy else []
 
@@ -71,14 +71,14 @@ class Stream(_Numeric):
         self._first: tuple[Rows, bool] | None = None
         self._count: int | None = None
         self._unread = self._read()
-        head, _ = cluster.together(lambda: self.head(0))
+        head, _ = hosts.together(lambda: self.head(0))
         if self._describe(None if self._first is None else (head[0], self._first[1])):
             self._kept, self._unread = [], iter([])
 
     @property
     def rereadable(self) -> bool:
         again = self._kept is not None or not isinstance(self._batches, Iterator)
-        return all(cluster.gather(lambda: again))
+        return all(hosts.gather(lambda: again))
 
     def head(self, rows: float) -> tuple[list[Rows], bool]:
         if self._kept is None:

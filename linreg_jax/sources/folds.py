@@ -10,8 +10,8 @@ from linreg_jax.core import passes, threads
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.moments import Moments, merge
 from linreg_jax.data.pipeline import overlapped
-from linreg_jax.fitting import checks, cluster
-from linreg_jax.fitting.source import Source, checked_moments, with_starts
+from linreg_jax.sources import checks, hosts
+from linreg_jax.sources.source import Source, checked_moments, with_starts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,9 +28,9 @@ class Folds:
         def rows() -> int:
             return sum(len(chunk.x) for chunk in source.chunks())
 
-        counts = cluster.gather(rows)
+        counts = hosts.gather(rows)
         while not source.settle():
-            counts = cluster.gather(rows)
+            counts = hosts.gather(rows)
         if not source.rereadable:
             raise ValueError(
                 "Ordered folds need the number of rows first, and this data can be read only once. "
@@ -82,7 +82,7 @@ def fold_moments(
             ]
         return totals
 
-    flat = cluster.merged(local)
+    flat = hosts.merged(local)
     return [flat[i : i + folds.count] for i in range(0, len(flat), folds.count)]
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from linreg_jax.core.arrays import AnyArray, product
 from linreg_jax.core.scaling import Scaling, shift_and_scale
-from linreg_jax.fitting.factor import Factor, solve_triangle
-from linreg_jax.fitting.lasso import lasso
+from linreg_jax.solvers.active_set import lasso
+from linreg_jax.solvers.factor import Factor, solve_triangle
 
 
 class Point(NamedTuple):

@@ -1,0 +1,86 @@
+"""A schema as the JSON of a model file, and the checks on what is read from one."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from linreg_jax.data.expressions import Expression
+from linreg_jax.data.schema import Column, Schema, columns_of
+
+
+def numbers_to_json(values: Any) -> Any:
+    """Give nested lists, with what JSON has no number for as "nan", "inf" or "-inf"."""
+    array = np.asarray(values, np.float64)
+    return array.tolist() if np.isfinite(array).all() else _spelled(array.tolist())
+
+
+def _spelled(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_spelled(item) for item in value]
+    return value if math.isfinite(value) else str(value)
+
+
+def array_from_json(values: Any, *shape: int | None) -> np.ndarray:
+    array = np.array(values, np.float64)
+    if array.ndim != len(shape) or any(
+        wanted not in (None, size) for wanted, size in zip(shape, array.shape, strict=True)
+    ):
+        raise ValueError(f"an array has the shape {array.shape} in place of {shape}")
+    return array
+
+
+def texts_from_json(values: Any) -> tuple[str, ...]:
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise ValueError("a list of texts holds something else")
+    return tuple(values)
+
+
+def schema_to_json(schema: Schema) -> dict[str, Any]:
+    def expression(e: Expression) -> dict[str, str]:
+        return {"name": e.name, "formula": e.formula}
+
+    return {
+        "targets": list(map(expression, schema.targets)),
+        "features": list(map(expression, schema.features)),
+        "weights": schema.weights and expression(schema.weights),
+        "na": list(schema.na),
+        "decimal_commas": schema.decimal_commas,
+        "columns": [
+            vars(column) | {"bounds": column.bounds and numbers_to_json(column.bounds)}
+            for column in schema.columns
+        ],
+    }
+
+
+def schema_from_json(body: dict[str, Any]) -> Schema:
+    def expression(fields: dict[str, str]) -> Expression:
+        return Expression.restore(*texts_from_json([fields["name"], fields["formula"]]))
+
+    features, targets = (tuple(map(expression, body[key])) for key in ("features", "targets"))
+    weights = None if body["weights"] is None else expression(body["weights"])
+    schema = Schema(
+        tuple(map(_column, body["columns"])),
+        features,
+        targets,
+        weights,
+        texts_from_json(body["na"]),
+        bool(body["decimal_commas"]),
+    )
+    if not features or not set(columns_of([*features, *targets, weights])) <= schema.by_name.keys():
+        raise ValueError("a formula uses a column that is not listed")
+    return schema
+
+
+def _column(fields: dict[str, Any]) -> Column:
+    name, kind, order = texts_from_json(
+        [fields["name"], fields["kind"], fields["date_order"] or ""]
+    )
+    levels, labels = texts_from_json(fields["levels"]), texts_from_json(fields["labels"])
+    is_known = re.fullmatch("(number|date|category) (dmy|mdy|)", f"{kind} {order}")
+    if not is_known or len(levels) != len(labels):
+        raise ValueError(f"the column {name!r} is not as described")
+    bounds = fields["bounds"]
+    low_high = None if bounds is None else tuple(array_from_json(bounds, 2).tolist())
+    return Column(name, kind, levels, bool(fields["has_baseline"]), order or None, labels, low_high)  # type: ignore[arg-type]

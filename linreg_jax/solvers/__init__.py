@@ -1,0 +1,1 @@
+"""The ways from a source or its factor to the optimal θ."""

@@ -254,7 +254,7 @@ def _strongest(model: Model, sample: Sample, target: int) -> int:
     n = sample.x.shape[1]
     deviations = sample.x.std(axis=0)
     if model.design.basis.terms.degree == 1:
-        effects = abs(model.coefficients[1:, target]) * deviations
+        effects = abs(model._theta[1:, target]) * deviations
     else:
         moves = [sample.x.mean(axis=0) + side * np.diag(deviations) for side in (-1, 0, 1)]
         effects = np.ptp([model.predict(rows).reshape(n, -1)[:, target] for rows in moves], axis=0)

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import linreg_jax as lj
 from linreg_jax.sklearn import Regressor
 from linreg_jax.sources.folds import Folds
-from tests.oracles import lstsq, problem
+from tests.oracles import lstsq, problem, with_ones
 
 
 def peer_errors(x, y, folds, degree=1, l1=0.0, l2=0.0):
@@ -92,3 +92,49 @@ def test_the_regressor_in_a_grid_search():
     best = search.best_estimator_[0]
     assert_allclose([best.intercept_, *best.coef_], lstsq(x, y))
     assert Regressor(learning_rate=0.2, steps=9).fit(x, y).model_.history.steps == 9
+
+
+def errors_by_hand(design, y, folds=5):
+    """Score ordered folds by NumPy's SVD, on a design that is well conditioned."""
+    splits = KFold(folds).split(y)
+    fits = ((lstsq(design[train], y[train]), test) for train, test in splits)
+    return [np.mean((with_ones(design[test]) @ theta - y[test]) ** 2) for theta, test in fits]
+
+
+@pytest.mark.parametrize("rare_level", [False, True])
+def test_nearly_collinear_times_are_scored_as_fit_would(rare_level):
+    random = np.random.default_rng(0)
+    start, duration = random.integers(1.4e9, 1.7e9, 500), random.integers(0, 30, 500)
+    y, rare = duration + random.normal(size=500), np.eye(500, int(rare_level))
+    x = np.c_[rare, start, start + duration]
+    result = lj.cross_validate(x, y, l2=[0, 0.1], shuffle=False)
+    expected = errors_by_hand(np.c_[rare, start / 1e8, duration], y)
+    assert_allclose(result.errors[0], expected, rtol=1e-6)
+    assert result.best == {"l2": 0}
+
+
+def test_a_nearly_exact_fit_is_scored_by_its_noise(monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.uniform(size=70_000)
+    small = 0.12 * (x - 0.5) ** 2 + 1e-3 * random.normal(size=len(x))
+    result = lj.cross_validate(x, 1e6 * x + small, degree=[1, 2, 3], shuffle=False)
+    expected = [errors_by_hand(x[:, None] ** np.arange(1, d + 1), small) for d in (1, 2, 3)]
+    assert_allclose(result.errors, expected, rtol=1e-5)
+    monkeypatch.setattr("linreg_jax.sources.arrays.KEPT_BYTES", 0)
+    with pytest.raises(ValueError, match="nearly exact.*only once"):
+        lj.cross_validate(((x, 1e6 * x + small) for _ in range(3)), degree=[2])
+
+
+def test_a_grid_that_ends_too_soon_says_so():
+    x, y = problem(40, 25, noise=8)
+    with pytest.warns(lj.FitWarning, match="ends too soon.*largest l2, 0.01"):
+        assert "Best so far" in lj.cross_validate(x, y, l2=[0.01, 0.001]).summary()
+    assert not lj.cross_validate(*problem(), l2=[0, 100]).cautions
+    assert not lj.cross_validate(x, y, l1=[2e3, 1e3]).cautions  # both leave no slope
+
+
+def test_many_folds():
+    x, y = problem(70)
+    assert_allclose(
+        lj.cross_validate(x, y, folds=70, shuffle=False).errors[0], errors_by_hand(x, y, 70)
+    )

@@ -14,6 +14,7 @@ import linreg_jax as lj
 from linreg_jax.core import passes
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis, Terms
+from linreg_jax.fitting.design import pass_for
 from linreg_jax.solvers.factor import Whitener
 from tests.oracles import lstsq, problem
 
@@ -106,7 +107,7 @@ def device_pass(x, y):
         NamedSharding(Mesh(np.array(CPUS[:1]), "rows"), P("rows")),
     )
     whitener = Whitener(np.arange(14), ones, ones[:1], np.diag(ones), None, ones[:, None])
-    job = passes.Pass((Basis(ones[:4], ones[:4], Terms(4, 2)), whitener), 14, extremes=True)
+    job = pass_for(Basis(ones[:4], ones[:4], Terms(4, 2)), extremes=True).then(whitener)
     return passes.device_pass(Rows(x, y[:, None], y**2), job, np.float32, sharding)
 
 

@@ -80,7 +80,9 @@ def test_four_houses_cannot_determine_five_parameters():
         model = lj.fit(x, y)
     assert "4 rows cannot determine 5 parameters" in str(caught[0].message)
     assert_allclose(model.predict(x), y)
-    assert model.stderr is None and model.theta[4] == 0
+    standard = (x - np.mean(x, axis=0)) / np.std(x, axis=0)
+    assert_allclose(model.theta[1:] * np.std(x, axis=0), np.linalg.pinv(standard) @ y)
+    assert model.stderr is None
 
 
 @given(

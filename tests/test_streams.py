@@ -1,6 +1,8 @@
 """The same answer from chunks, files, memory maps and merged moments."""
 
 import pickle
+import threading
+import time
 import tracemalloc
 
 import numpy as np
@@ -9,7 +11,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linreg_jax as lj
+from linreg_jax.core import passes
+from linreg_jax.core.arrays import Rows
 from linreg_jax.data.text import TextFile
+from linreg_jax.sources.tables import Tables
 from tests.oracles import lstsq, problem
 
 X, Y = problem(150_000)
@@ -55,7 +60,7 @@ def test_a_stream_that_can_be_read_only_once_says_when_that_is_not_enough():
     with pytest.raises(ValueError, match="Robust errors need a second pass"):
         lj.fit(batches(X, Y), robust=True)
     spent = batches(copied, Y)
-    with pytest.raises(ValueError, match="gave 0 rows after giving 150,000"):
+    with pytest.raises(ValueError, match="gave 0 rows after 150,000"):
         lj.fit(lambda: spent)
     assert "one pass cannot measure" in lj.fit(batches(X, X.sum(axis=1))).why_no_uncertainty
     assert_allclose(lj.fit(lambda: batches(copied, Y)).theta, [*lstsq(X, Y), 0])
@@ -153,3 +158,55 @@ def test_like_heeds_the_weights_and_checks_the_target():
     with pytest.raises(ValueError, match="like has the target"):
         lj.moments(more, "w", like=model)
     assert len(lj.fit(FRAME, "y", weights=np.ones(300)).sample(FRAME).x) == 300
+
+
+@pytest.mark.parametrize("change", ["drawn afresh", "targets shuffled", "one value"])
+def test_passes_that_disagree_are_refused(change):
+    random = np.random.default_rng(0)
+
+    def afresh():
+        x, y = X.copy(), Y
+        if change == "one value":
+            x[-1, 2] = random.normal()
+        y = random.permutation(y) if change == "targets shuffled" else y
+        return batches(x, y + random.normal() * (change == "drawn afresh"))
+
+    with pytest.raises(ValueError, match="passes disagree: it gave other values"):
+        lj.fit(afresh, robust=True)
+
+
+def test_passes_may_give_the_same_rows_in_another_order():
+    def shuffled():
+        order = random.permutation(len(X))
+        return batches(X[order], Y[order])
+
+    random = np.random.default_rng(0)
+    assert_allclose(lj.fit(shuffled, robust=True).stderr, lj.fit(X, Y, robust=True).stderr)
+
+
+@pytest.mark.parametrize("rows", [slice(0, 290), slice(10, 290), slice(0, 0)])
+def test_a_file_that_changes_between_passes_is_refused(rows, write, small_batches, monkeypatch):
+    path, confirm = write(FRAME[:280].to_csv(index=False)), Tables.confirm_schema
+
+    def replaced(source):
+        write(FRAME[rows].assign(g=FRAME["g"].replace("a", "b")).to_csv(index=False))
+        return confirm(source)
+
+    monkeypatch.setattr(Tables, "confirm_schema", replaced)
+    with pytest.raises(ValueError, match="passes disagree"):
+        lj.fit(path, "y", robust=True)
+
+
+def test_an_interrupted_pass_stops_on_every_thread(monkeypatch):
+    monkeypatch.setattr("linreg_jax.core.threads.cores", lambda: 2)
+    monkeypatch.setattr(passes, "block_rows", lambda _: 10)
+    blocks = []
+
+    def interrupted(block):
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        blocks.append(time.sleep(0.001))
+
+    with pytest.raises(KeyboardInterrupt):
+        passes.host_moments(Rows(X, Y[:, None]), passes.Pass().into(interrupted))
+    assert len(blocks) < len(X) / 10 / 2 / 2

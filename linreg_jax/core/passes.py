@@ -1,22 +1,25 @@
-"""One pass over the rows, block by block, wherever they live."""
+"""Fold a mergeable sum over the blocks of one array of rows, wherever that array lives."""
 
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import Partial
 
 from linreg_jax.core import threads
 from linreg_jax.core.arrays import AnyArray, Rows, blank_absent
 from linreg_jax.core.moments import Moments, block_moments, merge, merge_stacked
 
 Transform: TypeAlias = Callable[[Rows], Rows]
-"""A pytree that maps a block of rows to the block whose moments are wanted."""
+Sums: TypeAlias = Any
+"""What merges: `Moments`, arrays, which add, lists, which join, and dicts of these."""
 
 _BLOCK_VALUES = 1 << 18
 _MIN_BLOCK_ROWS = 4096
@@ -28,23 +31,30 @@ _MAX_STACKED_VALUES = 1 << 24
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Pass:
-    """What to compute from each block: the moments of the rows that the transforms give."""
+    """What to compute from each block. To run on a device, its functions must be pytrees."""
 
     transforms: tuple[Transform, ...] = ()
     columns: int = dataclasses.field(default=0, metadata={"static": True})
     """How many features the transforms give, if that is more than they take."""
-    extremes: bool = dataclasses.field(default=False, metadata={"static": True})
+    reduce: Callable[[Rows], Sums] = dataclasses.field(default=Partial(block_moments))
 
-    def __call__(self, block: Rows) -> Moments:
+    def __call__(self, block: Rows) -> Sums:
         for transform in self.transforms:
             block = transform(block)
-        return block_moments(block, self.extremes)
+        return self.reduce(block)
 
     def then(self, transform: Transform) -> "Pass":
-        return Pass((*self.transforms, transform), self.columns)
+        return Pass((*self.transforms, transform), self.columns, self.reduce)
+
+    def into(self, reduce: Callable[[Rows], Sums]) -> "Pass":
+        return Pass(self.transforms, self.columns, reduce)
 
     def width(self, rows: Rows) -> int:
         return max(self.columns, rows.x.shape[1]) + rows.y.shape[1]
+
+    @property
+    def is_traceable(self) -> bool:
+        return not any(map(callable, jax.tree.leaves(self)))
 
 
 def block_rows(columns: int) -> int:
@@ -62,42 +72,60 @@ def on_host(array: AnyArray) -> bool:
     return len(devices) == 1 and next(iter(devices)).platform == "cpu"
 
 
-def accumulate(parts: Iterable[Moments]) -> Moments | None:
-    """Merge a stream of moments in bounded memory. An empty one gives None."""
-    waiting: list[Moments] = []
+def merged(parts: Sequence[Sums]) -> Sums:
+    """Merge sums. None stands for no rows, and so does a key that a dict lacks."""
+    parts = [part for part in parts if part is not None]
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    match parts[0]:
+        case Moments():
+            return merge(parts)
+        case dict():
+            keys = dict.fromkeys(key for part in parts for key in part)
+            return {key: merged([part.get(key) for part in parts]) for key in keys}
+        case list():
+            return [item for part in parts for item in part]
+    return functools.reduce(operator.add, parts)
+
+
+def accumulate(parts: Iterable[Sums]) -> Sums:
+    """Merge a stream of sums in bounded memory."""
+    waiting: list[Sums] = []
+    size = 0
     for part in parts:
         waiting.append(part)
-        if len(waiting) * max(part.products.size, 4096) > _MAX_UNMERGED_VALUES:
-            waiting = [merge(waiting)]
-    return merge(waiting) if waiting else None
+        size = size or max(4096, sum(np.size(leaf) for leaf in jax.tree.leaves(part)))
+        if len(waiting) * size > _MAX_UNMERGED_VALUES:
+            waiting = [merged(waiting)]
+    return merged(waiting)
 
 
-def host_moments(rows: Rows, job: Pass) -> Moments:
+def host_moments(rows: Rows, job: Pass) -> Sums:
     """Reduce NumPy rows in float64 on every core. Only one block a thread is ever copied."""
     m, width = len(rows.x), job.width(rows)
-    size = block_rows(width)
+    size, abandoned = block_rows(width), threading.Event()
     workers = 1 if width > threads.MAX_THREADED_COLUMNS else min(threads.cores(), -(-m // size))
 
-    def reduce(block: Rows) -> Moments:
+    def reduce(block: Rows) -> Sums:
         present = block.present()
         return job(present if len(present.x) else _blank(block))
 
-    def share(worker: int) -> Moments | None:
+    def share(worker: int) -> Sums:
         mine = rows.take(slice(m * worker // workers, m * (worker + 1) // workers))
         with np.errstate(all="ignore"):
-            return accumulate(map(reduce, mine.blocks(size)))
+            return accumulate(reduce(b) for b in mine.blocks(size) if not abandoned.is_set())
 
     with np.errstate(all="ignore"):
-        return merge([part for part in threads.in_parallel(share, range(workers)) if part])
+        return merged(threads.in_parallel(share, range(workers), on_failure=abandoned.set))
 
 
 def _blank(like: Rows) -> Rows:
-    """Give one row of weight 0, so that a block of absent rows still has moments."""
+    """Give one row of weight 0, so that a block of absent rows still has sums."""
     return Rows(np.zeros((1, like.x.shape[1])), np.zeros((1, like.y.shape[1])), np.zeros(1))
 
 
-def stacked_moments(rows: Rows, job: Pass, dtype: Any) -> Moments:
-    """Reduce JAX rows to a stack of moments, which is still to be merged.
+def stacked_moments(rows: Rows, job: Pass, dtype: Any) -> Sums:
+    """Reduce JAX rows to a stack of sums, which is still to be merged.
 
     A tall, thin product wants splitting, so the blocks of a slab are multiplied as one batch.
     Slabs go one after another, which bounds the memory. Float32 blocks are left apart while there
@@ -110,16 +138,16 @@ def stacked_moments(rows: Rows, job: Pass, dtype: Any) -> Moments:
     size = m // (slabs * per_slab)
     apart = dtype == jnp.float32 and blocks * width**2 <= _MAX_STACKED_VALUES
 
-    def reduce(block: Rows) -> Moments:
+    def reduce(block: Rows) -> Sums:
         return job(blank_absent(block.astype(dtype)))
 
-    def slab(start: jax.Array) -> Moments:
+    def slab(start: jax.Array) -> Sums:
         def cut(array: jax.Array) -> jax.Array:
             part = jax.lax.dynamic_slice_in_dim(array, start, per_slab * size)
             return part.reshape(per_slab, size, *array.shape[1:])
 
         stack = jax.vmap(reduce)(rows.apply(cut))
-        return stack if apart else _stack_of_one(merge_stacked(stack))
+        return stack if apart else _stack_of_one(_merged_stack(stack))
 
     stack = jax.lax.map(slab, jnp.arange(slabs) * per_slab * size)
     stack = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), stack)
@@ -129,8 +157,14 @@ def stacked_moments(rows: Rows, job: Pass, dtype: Any) -> Moments:
     return stack
 
 
-def _stack_of_one(moments: Moments) -> Moments:
-    return jax.tree.map(lambda leaf: leaf[None], moments)
+def _stack_of_one(sums: Sums) -> Sums:
+    return jax.tree.map(lambda leaf: leaf[None], sums)
+
+
+def _merged_stack(stack: Sums) -> Sums:
+    if isinstance(stack, dict):
+        return {key: _merged_stack(value) for key, value in stack.items()}
+    return merge_stacked(stack) if isinstance(stack, Moments) else stack.sum(axis=0)
 
 
 def block_dtype(device: Any) -> Any:
@@ -138,17 +172,20 @@ def block_dtype(device: Any) -> Any:
     return np.float32 if device.platform == "tpu" else np.float64
 
 
-def device_moments(rows: Rows, job: Pass) -> Moments:
-    """Reduce each device's rows in place, and merge their moments on the host in float64.
+def device_moments(rows: Rows, job: Pass) -> Sums:
+    """Reduce each device's rows in place, and merge their sums on the host in float64.
 
-    Where the array spans several processes, these are the moments of this process's rows.
+    Where the array spans several processes, these are the sums of this process's rows.
     """
     dtype = block_dtype(next(iter(rows.x.sharding.device_set)))
     with jax.enable_x64(dtype == np.float64):
-        job = jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, job)
+        job = jax.tree.map(
+            lambda a: np.asarray(a, dtype) if np.result_type(a).kind == "f" else a, job
+        )
         rows = rows.apply(lambda a: a.astype(dtype) if isinstance(a, np.ndarray) else a)
-        sharding = _row_sharding(rows.x)
-        stack = device_pass(jax.device_put(rows, sharding), job, dtype, sharding)
+        rows = sharded_by_rows(rows)
+        with jax.set_mesh(None):
+            stack = device_pass(rows, job, dtype, rows.x.sharding)
 
     def local(leaf: jax.Array) -> np.ndarray:
         shards = [shard.data for shard in leaf.addressable_shards if shard.replica_id == 0]
@@ -156,11 +193,16 @@ def device_moments(rows: Rows, job: Pass) -> Moments:
 
     jax.copy_to_host_async(stack)
     with np.errstate(all="ignore"):
-        return merge_stacked(jax.tree.map(local, stack))
+        return _merged_stack(jax.tree.map(local, stack))
+
+
+def sharded_by_rows(rows: Rows) -> Rows:
+    """Keep the rows split as those of x are, but give each device whole rows."""
+    with jax.set_mesh(None):
+        return jax.device_put(rows, _row_sharding(rows.x))
 
 
 def _row_sharding(x: jax.Array) -> NamedSharding:
-    """Keep the rows split as they are, but give each device whole rows."""
     if isinstance(x.sharding, NamedSharding):
         mesh, spec = x.sharding.mesh, x.sharding.spec
         axes = spec[0] if len(spec) else None
@@ -170,10 +212,10 @@ def _row_sharding(x: jax.Array) -> NamedSharding:
 
 
 @functools.partial(jax.jit, static_argnames=["dtype", "sharding"])
-def device_pass(rows: Rows, job: Pass, dtype: Any, sharding: NamedSharding) -> Moments:
-    def shard(rows: Rows, job: Pass) -> Moments:
+def device_pass(rows: Rows, job: Pass, dtype: Any, sharding: NamedSharding) -> Sums:
+    def shard(rows: Rows, job: Pass) -> Sums:
         stack = stacked_moments(rows, job, dtype)
-        return stack if dtype == np.float32 else _stack_of_one(merge_stacked(stack))
+        return stack if dtype == np.float32 else _stack_of_one(_merged_stack(stack))
 
     specs = (sharding.spec, PartitionSpec())
     return jax.shard_map(shard, mesh=sharding.mesh, in_specs=specs, out_specs=sharding.spec)(

@@ -22,13 +22,22 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Call the function on each item, each on a thread of its own."""
+def in_parallel(
+    function: Callable[[Item], Result], items: Sequence[Item], on_failure: Callable[[], None]
+) -> list[Result]:
+    """Call the function on each item, each on a thread of its own.
+
+    After an error or Ctrl-C the other threads are waited for, so `on_failure` must end them.
+    """
     if len(items) == 1:
         return [function(items[0])]
     with one_blas_thread(), ThreadPoolExecutor(len(items) - 1) as pool:
-        others = pool.map(function, items[1:])
-        return [function(items[0]), *others]
+        try:
+            others = pool.map(function, items[1:])
+            return [function(items[0]), *others]
+        except BaseException:
+            on_failure()
+            raise
 
 
 @functools.cache

@@ -1,29 +1,23 @@
-"""Choose l2, l1 and the degree by cross-validation, from one reading of the data."""
+"""Choose l2, l1 and the degree by cross-validation."""
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from linreg_jax.core import threads
-from linreg_jax.core.arrays import Rows
 from linreg_jax.core.loop import check_count
-from linreg_jax.core.moments import Moments, merge
 from linreg_jax.data.notes import warn
-from linreg_jax.fitting import reduction
 from linreg_jax.fitting.design import Powers, pass_for, terms_for
 from linreg_jax.fitting.first_pass import Condensed, first_pass
+from linreg_jax.fitting.held_out import Candidate, score
 from linreg_jax.fitting.summary import Section, TextTable, number
-from linreg_jax.solvers.factor import Factor
 from linreg_jax.solvers.options import checked_number
-from linreg_jax.solvers.problem import Problem
-from linreg_jax.solvers.redundancy import without_redundant
 from linreg_jax.sources.folds import Folds, fold_moments
 from linreg_jax.sources.opening import Data, DataOptions, open_source
-from linreg_jax.sources.source import Source, joined
+from linreg_jax.sources.source import Source
 
 MAX_FOLDS = 1000
 
@@ -50,9 +44,25 @@ class CrossValidation:
         """Keywords for `fit`: the lowest degree within one standard error of the least error."""
         mean, least = self.mean, self.mean.argmin()
         degrees = np.array([candidate.get("degree", 1) for candidate in self.candidates])
-        rounding = 1e-12 * self.training_errors.max()
-        degree = degrees[mean <= mean[least] + self.stderr[least] + rounding].min()
+        degree = degrees[mean <= mean[least] + self.stderr[least]].min()
         return dict(self.candidates[np.where(degrees == degree, mean, np.inf).argmin()])
+
+    @property
+    def cautions(self) -> list[str]:
+        """Say where the error is still falling at the end of the grid."""
+        best, cautions = self.best, []
+        for key, value in best.items():
+            line = sorted(
+                (candidate[key], error)
+                for candidate, error in zip(self.candidates, self.mean, strict=True)
+                if candidate | {key: value} == best
+            )
+            if len(line) > 1 and line[-1][0] == value and line[-1][1] < (1 - 1e-9) * line[-2][1]:
+                cautions.append(
+                    f"The grid ends too soon: the error is still falling at its largest {key}, "
+                    f"{value:g}. Try larger values too."
+                )
+        return cautions
 
     def summary(self) -> TextTable:
         rows = [["candidate", "held-out error", "std. error", "training error"]]
@@ -60,7 +70,8 @@ class CrossValidation:
         for candidate, errors in zip(self.candidates, figures, strict=True):
             rows.append([_named(candidate), *(number(error, 6) for error in errors)])
         title = f"Mean squared error over {self.errors.shape[1]} folds"
-        return TextTable.of([Section(title, rows, [f"Best: {_named(self.best)}."])])
+        verdict = f"Best{' so far' if self.cautions else ''}: {_named(self.best)}."
+        return TextTable.of([Section(title, rows, [verdict, *self.cautions])])
 
 
 def _named(candidate: dict[str, Any]) -> str:
@@ -94,29 +105,18 @@ def cross_validate(
         raise ValueError(f"folds is {folds:,}, and the limit is {MAX_FOLDS:,}.")
     candidates = _candidates(degree=degree, l2=l2, l1=l1)
     source = open_source(x, y, options, intercept)
-    settings = [_Setting(c.get("degree", 1), c.get("l2", 0), c.get("l1", 0)) for c in candidates]
-    width = max(terms_for(source.schema, setting.degree).count for setting in settings)
-    errors = np.empty((2, len(settings), folds))
-    with threads.blas_for(width):
+    grid = [Candidate(c.get("degree", 1), c.get("l2", 0), c.get("l1", 0)) for c in candidates]
+    highest = max(candidate.degree for candidate in grid)
+    powers = np.array([_powers(candidate, intercept, highest) for candidate in grid])
+    errors = np.empty((2, len(grid), folds))
+    with threads.blas_for(terms_for(source.schema, highest).count):
         split = Folds(folds, int(seed)) if shuffle else Folds.ordered(folds, source)
-        parts = _read(source, split, settings, intercept)
-        for (degree, penalised), places in _groups(settings).items():
-            condensed = parts[_powers(penalised, intercept, settings)]
-            design, pieces = condensed[0].design, [piece.data for piece in condensed]
-            count = terms_for(design.schema, degree).count
-            for fold, (training, held_out) in enumerate(_splits(pieces)):
-                factor = _factor(Condensed(design, training), intercept, penalised, count, source)
-                path = _path(factor, [settings[place] for place in places])
-                errors[0, places, fold] = _held_out_errors(held_out, factor, path)
-                errors[1, places, fold] = [factor.mean_square(slopes).sum() for slopes in path]
-    warn(source.notes().cautions)
-    return CrossValidation(candidates, *errors)
-
-
-class _Setting(NamedTuple):
-    degree: int
-    l2: float
-    l1: float
+        for kind, condensed in _read(source, split, highest, sorted(set(powers))).items():
+            chosen = list(itertools.compress(grid, powers == kind))
+            errors[:, powers == kind] = score(source, split, condensed, chosen, intercept)
+    result = CrossValidation(candidates, *errors)
+    warn([*source.notes().cautions, *result.cautions])
+    return result
 
 
 def _candidates(**grids: Any) -> list[dict[str, Any]]:
@@ -129,29 +129,19 @@ def _candidates(**grids: Any) -> list[dict[str, Any]]:
     return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
 
 
-def _groups(settings: list[_Setting]) -> dict[tuple[int, bool], list[int]]:
-    """Group the settings that share a factor, each from its largest l1, where the lasso is easy."""
-    groups: dict[tuple[int, bool], list[int]] = {}
-    for place in sorted(range(len(settings)), key=lambda i: (settings[i].l2, -settings[i].l1)):
-        degree, l2, l1 = settings[place]
-        groups.setdefault((degree, l1 > 0 or l2 > 0), []).append(place)
-    return groups
-
-
-def _powers(penalised: bool, intercept: bool, settings: list[_Setting]) -> Powers:
-    if all(setting.degree == 1 for setting in settings):
+def _powers(candidate: Candidate, intercept: bool, highest: int) -> Powers:
+    if highest == 1:
         return "raw"
-    return "centred" if intercept and not penalised else "scaled"
+    return "centred" if intercept and not candidate.penalised else "scaled"
 
 
 def _read(
-    source: Source, folds: Folds, settings: list[_Setting], intercept: bool
+    source: Source, folds: Folds, degree: int, kinds: list[Powers]
 ) -> dict[Powers, list[Condensed]]:
     """Condense each fold at the highest degree, in centred or plain powers or both."""
-    kinds = sorted({_powers(penalised, intercept, settings) for _, penalised in _groups(settings)})
     found = first_pass(
         source,
-        max(setting.degree for setting in settings),
+        degree,
         kinds,
         lambda bases: fold_moments(source, folds, list(map(pass_for, bases))),
         lambda rows: [rows.take(folds.of(0, len(rows.x)) == fold) for fold in range(folds.count)],
@@ -159,43 +149,3 @@ def _read(
     if len(found[0]) < folds.count:
         raise ValueError(f"There are too few rows for {folds.count} folds.")
     return dict(zip(kinds, found, strict=True))
-
-
-def _splits(pieces: list[Any]) -> Iterator[tuple[Any, Any]]:
-    join = merge if isinstance(pieces[0], Moments) else joined
-    return ((join(pieces[:i] + pieces[i + 1 :]), piece) for i, piece in enumerate(pieces))
-
-
-def _factor(
-    training: Condensed, intercept: bool, penalised: bool, count: int, source: Source
-) -> Factor:
-    factor, rounding = reduction.first_factor(
-        training, intercept, penalised, source.working_eps, count
-    )
-    if penalised or training.moments is None:
-        return factor
-    # With no second pass, what moments cannot tell from a copy counts as one.
-    noise = rounding.noise.copy()
-    noise[factor.columns] += 8 * source.working_eps**0.5 * factor.sd
-    return without_redundant(factor, dataclasses.replace(rounding, noise=noise))
-
-
-def _path(factor: Factor, settings: list[_Setting]) -> list[np.ndarray]:
-    path: list[np.ndarray] = []
-    for i, setting in enumerate(settings):
-        problem = Problem(factor, setting.l1, setting.l2)
-        warm = i > 0 and setting.l1 > 0 and settings[i - 1].l2 == setting.l2
-        path.append((problem.lasso_from(path[-1]) if warm else problem.optimum).slopes)
-    return path
-
-
-def _held_out_errors(fold: Moments | Rows, factor: Factor, path: list[np.ndarray]) -> np.ndarray:
-    columns, slopes = factor.columns, np.array(path)  # shape (settings, columns, targets)
-    if isinstance(fold, Rows):
-        errors = (fold.x[:, columns] - factor.x_mean) @ slopes - (fold.y - factor.y_mean)
-        return np.average(errors**2, axis=1, weights=fold.weights).sum(axis=1)
-    n, mean, covariance = fold.features, fold.mean, fold.covariance[columns]
-    explained = slopes * (2 * covariance[:, n:] - covariance[:, columns] @ slopes)
-    variance = np.maximum(fold.y_variance - explained.sum(axis=1), 0)
-    bias = (mean[columns] - factor.x_mean) @ slopes - (mean[n:] - factor.y_mean)
-    return (variance + bias**2).sum(axis=1)

@@ -6,9 +6,11 @@ from collections import Counter
 from typing import Literal, TypeAlias
 
 import numpy as np
+from jax.tree_util import Partial
 
+from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis, Terms
-from linreg_jax.core.moments import Moments
+from linreg_jax.core.moments import Moments, block_moments
 from linreg_jax.core.passes import Pass
 from linreg_jax.core.twofloat import power_of_two
 from linreg_jax.data.schema import Schema
@@ -23,6 +25,7 @@ class Design:
     basis: Basis
     one_target: bool
     input_eps: np.ndarray
+    """How coarsely each feature was rounded before we saw it."""
 
     def _key(self) -> tuple[object, ...]:
         return (
@@ -54,7 +57,12 @@ class Design:
 
 
 def pass_for(basis: Basis, extremes: bool = False) -> Pass:
-    return Pass((basis,) if basis.terms.degree > 1 else (), basis.terms.count, extremes)
+    job = Pass((basis,) if basis.terms.degree > 1 else (), basis.terms.count)
+    return job.into(Partial(_moments_and_extremes)) if extremes else job
+
+
+def _moments_and_extremes(block: Rows) -> Moments:
+    return block_moments(block, extremes=True)
 
 
 def terms_for(schema: Schema, degree: int) -> Terms:

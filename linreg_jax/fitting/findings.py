@@ -19,21 +19,22 @@ def about_columns(
     cautions, count = [], design.basis.terms.count
     if rows < count + intercept and not penalised:
         cautions.append(
-            f"{counted(rows, 'row')} cannot determine {count + intercept:,} parameters. This is "
-            "one of many equally good fits. Add rows, use fewer features, or set l2."
+            f"{counted(rows, 'row')} cannot determine {count + intercept:,} parameters. Of the "
+            "many equally good fits, this is the shortest. Add rows, use fewer features, or set l2."
         )
-    if len(reduced.factor.columns) < count:
-        left_out = np.setdiff1d(np.arange(count), reduced.factor.columns)
-        constant = reduced.constant[left_out] & (
-            penalised | (left_out < design.basis.terms.features)
-        )
+    if len(left_out := reduced.left_out):
+        constant = reduced.rounding.barely_varies[left_out]
+        constant &= penalised | (left_out < design.basis.terms.features)
         for columns, what in (
-            (left_out[constant], "Constant"),
-            (left_out[~constant], "Redundant, as earlier columns explain them"),
+            (left_out[constant], "Constant, so"),
+            (
+                left_out[~constant],
+                "Redundant, as other columns explain them, so not identified and",
+            ),
         ):
             if len(columns):
                 names = listed([design.names[1 + column] for column in columns])
-                cautions.append(f"{what}, so given the coefficient 0: {names}.")
+                cautions.append(f"{what} given the coefficient 0: {names}.")
     if reduced.error > 1e-9:
         digits = round(-math.log10(reduced.error))
         cautions.append(
@@ -54,6 +55,11 @@ def about_leaks(theta: np.ndarray, r2: np.ndarray, factor: Factor, design: Desig
             "from them, or they from it, leave them out with --drop."
         )
     return cautions
+
+
+def about_exact_fits(exact: np.ndarray, design: Design) -> list[str]:
+    names = listed([name for name, is_exact in zip(design.targets, exact, strict=True) if is_exact])
+    return [f"The fit of {names} is exact, which leaves no noise for t, p or F."] if names else []
 
 
 def about_descent(history: History, solver: Descent, curvature: float | None) -> list[str]:
@@ -92,7 +98,7 @@ def why_no_uncertainty(
         return "the formulas hold for squared error, not for another loss"
     if history is not None and history.status != Status.CONVERGED:
         return "descent stopped short of the optimum"
-    if dof <= 0:
+    if dof <= 0 or reduced.factor.is_wide:
         return "no residual degrees of freedom are left"
     if not reduced.residual_known:
         return "the fit is so nearly exact that one pass cannot measure its residuals"

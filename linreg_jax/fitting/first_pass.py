@@ -1,7 +1,6 @@
 """The first pass over a source, which settles its design and condenses its rows."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from linreg_jax.core.moments import Moments, merge
 from linreg_jax.core.passes import Pass
 from linreg_jax.data.messages import quoted
 from linreg_jax.fitting.design import Design, Powers, basis_for, is_close, pass_for, terms_for
-from linreg_jax.sources import checks, hosts
+from linreg_jax.sources import checks
 from linreg_jax.sources.source import GivenMoments, Source, joined
 
 
@@ -61,7 +60,7 @@ def condense(
         return _as_given(source.given, degree, powers)
 
     def whole(bases: list[Basis]) -> list[list[Moments | None]]:
-        return [[source.moments(pass_for(bases[0], extremes))]]
+        return [[source.fold(pass_for(bases[0], extremes))]]
 
     [[condensed]] = first_pass(
         source, degree, [powers], whole, (lambda rows: [rows]) if wide else None
@@ -98,16 +97,17 @@ def first_pass(
     bases: list[Basis] = []
     while True:
         terms, guessing = terms_for(source.schema, degree), not bases
-        head, is_wide = hosts.together(functools.partial(source.head, terms.count))
-        is_wide &= rows_of_pieces is not None and bool(head) and not hosts.is_distributed()
-        bases = bases or [_guess_basis(source, terms, head, powers) for powers in kinds]
+        head = source.head(terms.count)
+        is_wide = rows_of_pieces is not None and head.is_whole
+        bases = bases or [_guess_basis(terms, head, powers) for powers in kinds]
         found = [] if is_wide else moments_of_pieces(bases)
-        if not source.settle():
+        if not source.confirm_schema():
             bases = []
             continue
-        designs = [Design(source.schema, b, source.one_target, source.input_eps) for b in bases]
+        rounding = head.rounding(terms.features)
+        designs = [Design(source.schema, b, source.one_target, rounding) for b in bases]
         if is_wide and rows_of_pieces is not None:
-            pieces = rows_of_pieces(_checked_rows(joined(head)))
+            pieces = rows_of_pieces(_checked_rows(joined(list(head.chunks()))))
             return [
                 [_of_rows(design, rows) for rows in pieces if _has_weight(rows)]
                 for design in designs
@@ -125,9 +125,9 @@ def first_pass(
         bases = ideals
 
 
-def _guess_basis(source: Source, terms: Terms, head: list[Rows], powers: Powers) -> Basis:
+def _guess_basis(terms: Terms, head: Source, powers: Powers) -> Basis:
     plain = Basis.plain(terms)
-    moments = None if terms.degree == 1 or powers == "raw" else source.moments(Pass(), head)
+    moments = None if terms.degree == 1 or powers == "raw" else head.fold(Pass())
     if moments is None or moments.weight == 0 or not np.isfinite(moments.products).all():
         return plain
     return basis_for(terms, moments, plain, powers)

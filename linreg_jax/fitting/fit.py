@@ -82,8 +82,12 @@ def _model(settings: Settings, source: Source, condensed: Condensed, notes: Note
     cells = rows * (design.basis.terms.count + len(design.targets))
     is_small = may_refine and cells <= refinement.SMALL_CELLS
 
-    reduced = trusted_factor(condensed, source, intercept, l1, l2, refined=is_small)
+    reduced = trusted_factor(
+        condensed, source, intercept, l1, l2, residual=not (is_small or settings.penalised)
+    )
     factor = reduced.factor
+    if factor.is_wide:
+        is_small = may_refine = False
     spans = condensed.spans(factor.columns, needed=needs_ranges(solver.scaling))
     problem = Problem(factor, l1, l2, intercept, spans)
     notes.cautions += findings.about_columns(reduced, design, rows, intercept, settings.penalised)
@@ -105,15 +109,22 @@ def _model(settings: Settings, source: Source, condensed: Condensed, notes: Note
 
     uncertainty = None
     reason = findings.why_no_uncertainty(settings.penalised, solver, history, dof, reduced)
-    if reason is None and settings.robust:
-        uncertainty = inference.robust(settings.robust, factor, intercept, condensed, source)
-    elif reason is None:
-        uncertainty = inference.classical(factor, design.basis, intercept, rows, residual_sd)
+    if reason is None:
+        scale = residual_sd / rows**0.5
+        exact = inference.is_exact(factor, found.in_basis, residual_sd, 4 * source.working_eps)
+        notes.decisions += findings.about_exact_fits(exact, design)
+        uncertainty = inference.classical(factor, design.basis, intercept, scale, exact)
+        if settings.robust:
+            uncertainty, cautions = inference.robust(
+                settings.robust, factor, intercept, condensed, source, scale, exact
+            )
+            notes.cautions += cautions
     return Model(
         design=design,
-        coefficients=found.in_basis,
-        plain_coefficients=found.plain,
-        intercept=intercept,
+        _basis_theta=found.in_basis,
+        _theta=found.plain,
+        _relations=reduced.relations,
+        has_intercept=intercept,
         l1=l1,
         l2=l2,
         rows=rows,
@@ -124,7 +135,7 @@ def _model(settings: Settings, source: Source, condensed: Condensed, notes: Note
         why_no_uncertainty=reason,
         history=history,
         notes=(*notes.decisions, *notes.cautions),
-        device="cpu" if source.device is None else source.device.device_kind,
+        device=source.device_name,
         moments=condensed.moments,
     )
 
@@ -147,7 +158,7 @@ def _correct(solver: Descent | Exact, leftover: Problem) -> Point:
         return leftover.optimum
     factor = leftover.factor
     return descend_whitened(
-        leftover, Point(np.zeros_like(factor.target), np.zeros_like(factor.rest))
+        leftover, Point(np.zeros_like(factor.target), np.zeros_like(factor.residual_variance))
     )[0]
 
 

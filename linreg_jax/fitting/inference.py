@@ -2,14 +2,16 @@
 
 import dataclasses
 
-import jax
 import numpy as np
+from jax.tree_util import Partial
 
-from linreg_jax.core.arrays import AnyArray, Rows, namespace
+from linreg_jax.core.arrays import AnyArray, namespace
 from linreg_jax.core.features import Basis
+from linreg_jax.data.messages import counted
 from linreg_jax.fitting.design import pass_for
 from linreg_jax.fitting.first_pass import Condensed
 from linreg_jax.solvers.factor import Factor
+from linreg_jax.solvers.sandwich import Fitted, Products
 from linreg_jax.sources.source import Source
 
 ROBUST = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
@@ -26,6 +28,8 @@ class Uncertainty:
     scale: np.ndarray
     f: np.ndarray
     """The statistic for the test that all slopes are 0."""
+    exact: np.ndarray
+    """Marks the targets whose residuals are only rounding, by which nothing can be tested."""
 
     def stderr(self, basis: Basis) -> np.ndarray:
         roots = [basis.to_plain(root) for root in self.roots]
@@ -38,40 +42,65 @@ class Uncertainty:
         return np.array(sizes).T * self.scale
 
 
+def is_exact(factor: Factor, theta: np.ndarray, residual_sd: np.ndarray, eps: float) -> np.ndarray:
+    """Mark the targets whose residuals are no more than the rounding of their predictions."""
+    terms = np.hypot(factor.x_mean, factor.sd)[:, None] * theta[1 + factor.columns]
+    size = np.hypot.reduce([factor.y_mean, factor.y_sd, np.linalg.norm(terms, axis=0)])
+    return residual_sd <= eps * size
+
+
 def classical(
-    factor: Factor, basis: Basis, intercept: bool, rows: int, residual_sd: np.ndarray
+    factor: Factor, basis: Basis, intercept: bool, scale: np.ndarray, exact: np.ndarray
 ) -> Uncertainty:
-    scale = residual_sd / rows**0.5
+    """Give errors for one variance in all rows. `scale` is the standard error of their mean."""
     with np.errstate(all="ignore"):
         f = ((factor.target / scale) ** 2).sum(axis=0) / np.float64(len(factor.columns))
-    return Uncertainty("classical", _from_white(factor, basis, intercept)[None], scale, f)
+    return Uncertainty("classical", _from_white(factor, basis, intercept)[None], scale, f, exact)
 
 
 def robust(
-    kind: str, factor: Factor, intercept: bool, condensed: Condensed, source: Source
-) -> Uncertainty:
-    """Build the sandwich from the moments of the rows' scores, in one more pass for each target."""
-    if not source.rereadable:
-        raise ValueError(
-            "Robust errors need a second pass, and this data can be read only once. "
-            "Pass a function that returns the batches afresh."
-        )
-    basis, rows, weight = condensed.design.basis, condensed.size, condensed.weight
-    n, bread = len(factor.columns), _from_white(factor, basis, intercept)
-    correction = rows / (rows - n - intercept) if kind == "HC1" else 1
-    roots, f = [], []
-    for target in range(len(factor.rest)):
-        scores = _Scores(np.array([target]), np.array(1 / weight), intercept, ROBUST[kind])
-        moments = source.reread(pass_for(basis).then(factor.whitener()).then(scores))
-        mean = moments.mean[: n + 1]
-        meat = correction * moments.weight * (moments.covariance[:, :-1] + np.outer(mean, mean))
-        values, vectors = np.linalg.eigh(meat)
+    kind: str,
+    factor: Factor,
+    intercept: bool,
+    condensed: Condensed,
+    source: Source,
+    scale: np.ndarray,
+    exact: np.ndarray,
+) -> tuple[Uncertainty, list[str]]:
+    """Build the sandwich in one more pass for each target. Also give any caution."""
+    source.require_passes("Robust errors need")
+    basis, rows, n = condensed.design.basis, condensed.size, len(factor.columns)
+    correction = rows / (rows - n - intercept) if kind == "HC1" else 1.0
+    least_freedom = source.working_eps**0.5 if kind == "HC3" else 1e-3
+    bread, roots, f = _from_white(factor, basis, intercept), [], []
+    for target, error in enumerate(scale):
+        weigh = Partial(_squared_scores, ROBUST[kind], correction, least_freedom, error**2)
+        products = Products(factor.whitener(), target, intercept, condensed.weight, weigh)
+        sums = source.fold(pass_for(basis).into(products))
+        values, vectors = np.linalg.eigh(meat := sums["meat"])
         roots.append(bread @ (vectors * np.sqrt(np.maximum(values, 0))))
         slopes = factor.target[:, target]
         f.append(
             slopes @ np.linalg.pinv(meat[1:, 1:], hermitian=True) @ slopes / n if n else np.nan
         )
-    return Uncertainty(kind, np.array(roots), np.ones(len(f)), np.array(f))
+    cautions = []
+    if high := int(sums["high leverage"]):
+        cautions.append(
+            f"The leverage is ½ or more in {counted(high, 'row')}, as in a level of one or two. "
+            "Robust errors that depend on such rows rest on few residuals. A row that fits itself "
+            "is given the variance of the others."
+        )
+    return Uncertainty(kind, np.array(roots), np.ones(len(f)), np.array(f), exact), cautions
+
+
+def _squared_scores(
+    power: int, correction: float, least_freedom: float, pooled: float, rows: Fitted
+) -> dict[str, AnyArray]:
+    xp, freedom = namespace(rows.y), 1 - rows.leverage
+    own = correction * (rows.share * (rows.y - rows.prediction)) ** 2
+    own /= xp.maximum(freedom, least_freedom) ** power
+    # The residual of a row that fits itself says nothing of its variance.
+    return {"meat": xp.where(freedom > least_freedom, own, rows.share * pooled)}
 
 
 def _from_white(factor: Factor, basis: Basis, intercept: bool) -> np.ndarray:
@@ -80,23 +109,3 @@ def _from_white(factor: Factor, basis: Basis, intercept: bool) -> np.ndarray:
     matrix[0, 0], matrix[0, 1:] = intercept, -factor.x_mean @ factor.inverse
     matrix[1 + factor.columns, 1:] = factor.inverse
     return matrix
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class _Scores:
-    """Maps whitened rows and their residuals to each row's pull on the coefficients."""
-
-    target: AnyArray
-    share_per_weight: AnyArray
-    intercept: bool = dataclasses.field(metadata={"static": True})
-    power: int = dataclasses.field(metadata={"static": True})
-
-    def __call__(self, rows: Rows) -> Rows:
-        xp, residuals = namespace(rows.x), rows.y[:, self.target]
-        share = self.share_per_weight * (1 if rows.weights is None else rows.weights[:, None])
-        design = xp.concatenate([xp.full_like(residuals, self.intercept), rows.x], axis=1)
-        free = 1 - share * (design**2).sum(axis=1, keepdims=True)
-        # A row with the leverage 1 fits itself, so its residual says nothing.
-        pull = share * residuals / xp.where(free > 1e-10, free, 1) ** (self.power / 2)
-        return Rows(design * pull, residuals)

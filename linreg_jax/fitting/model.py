@@ -18,6 +18,7 @@ from linreg_jax.fitting.prediction import Interval, Predictions, Predictor, chec
 from linreg_jax.fitting.sample import Sample, draw
 from linreg_jax.fitting.summary import TextTable, summary_table
 from linreg_jax.solvers.options import History
+from linreg_jax.solvers.redundancy import Relations
 from linreg_jax.sources.opening import Data
 
 
@@ -30,10 +31,11 @@ class Model:
     """
 
     design: Design
-    coefficients: np.ndarray
+    _theta: np.ndarray
+    _basis_theta: np.ndarray
     """θ in the design's basis, with which the model predicts."""
-    plain_coefficients: np.ndarray
-    intercept: bool
+    _relations: Relations | None
+    has_intercept: bool
     l1: float
     l2: float
     rows: int
@@ -67,7 +69,7 @@ class Model:
     @property
     def theta(self) -> np.ndarray:
         """The intercept and the coefficients of the plain powers, in the data's units."""
-        return self._shaped(self.plain_coefficients)
+        return self._shaped(self._theta)
 
     @property
     def r2(self) -> Any:
@@ -82,7 +84,7 @@ class Model:
     def adjusted_r2(self) -> Any:
         if self.uncertainty is None:
             return None
-        return 1 - (1 - self.r2) * (self.rows - self.intercept) / self.dof
+        return 1 - (1 - self.r2) * (self.rows - self.has_intercept) / self.dof
 
     @functools.cached_property
     def stderr(self) -> Any:
@@ -95,7 +97,11 @@ class Model:
     @property
     def t(self) -> Any:
         with np.errstate(divide="ignore", invalid="ignore"):
-            return None if self.uncertainty is None else self.theta / self.stderr
+            return None if self.uncertainty is None else self._tested(self.theta / self.stderr)
+
+    def _tested(self, statistic: Any) -> Any:
+        assert self.uncertainty is not None
+        return np.where(self._shaped(self.uncertainty.exact), np.nan, statistic)[()]
 
     @property
     def p(self) -> Any:
@@ -105,11 +111,11 @@ class Model:
     @property
     def f(self) -> Any:
         """The statistic for the test that all slopes are 0."""
-        return None if self.uncertainty is None else self._shaped(self.uncertainty.f)
+        return None if self.uncertainty is None else self._tested(self._shaped(self.uncertainty.f))
 
     @property
     def f_p(self) -> Any:
-        slopes = self.rows - self.dof - self.intercept
+        slopes = self.rows - self.dof - self.has_intercept
         return None if self.uncertainty is None else special.fdtrc(slopes, self.dof, self.f)
 
     def confidence_intervals(self, level: float = 0.95) -> np.ndarray | None:
@@ -125,7 +131,7 @@ class Model:
     def predictor(self, interval: Interval | None = None, level: float = 0.95) -> Predictor:
         """Give an object that predicts a batch at a time, for data that does not fit in memory."""
         if interval is None:
-            return Predictor(self.design, self.coefficients)
+            return Predictor(self.design, self._basis_theta, self._relations)
         if interval not in ("prediction", "confidence"):
             raise ValueError(f'interval is {interval!r}. Choose "prediction" or "confidence".')
         if self.uncertainty is None:
@@ -137,7 +143,12 @@ class Model:
             )
         noise = self.residual_sd_by_target * (interval == "prediction")
         return Predictor(
-            self.design, self.coefficients, self.uncertainty, noise, self._quantile(level)
+            self.design,
+            self._basis_theta,
+            self._relations,
+            self.uncertainty,
+            noise,
+            self._quantile(level),
         )
 
     @overload

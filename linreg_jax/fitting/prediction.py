@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from linreg_jax.core.passes import block_rows
+from linreg_jax.data.messages import counted
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import Uncertainty
+from linreg_jax.solvers.redundancy import Relations
 from linreg_jax.sources.checks import numeric
 from linreg_jax.sources.opening import Data, table_parts
 
@@ -34,11 +36,25 @@ class Predictor:
     """Gives arrays of shape (1, rows, targets), or (3, rows, targets) with an interval's bounds."""
 
     design: Design
-    theta: np.ndarray
+    _basis_theta: np.ndarray
+    relations: Relations | None
     uncertainty: Uncertainty | None = None
     noise: np.ndarray | float = 0.0
     quantile: float = 0.0
-    notes: Notes = dataclasses.field(default_factory=Notes)
+    _input_notes: Notes = dataclasses.field(default_factory=Notes)
+    _unlike_the_fitted: int = 0
+
+    @property
+    def notes(self) -> Notes:
+        """What there is to say of the rows that were predicted."""
+        cautions = list(self._input_notes.cautions)
+        if self._unlike_the_fitted:
+            cautions.append(
+                f"The data does not determine the prediction for "
+                f"{counted(self._unlike_the_fitted, 'row')}, and there is no interval for it: a "
+                "column that was constant or redundant in the fitted rows is not so there."
+            )
+        return Notes(self._input_notes.decisions, cautions)
 
     def all(self, data: Data, reading: Reading | None) -> np.ndarray:
         if table_parts(data) is None:
@@ -46,7 +62,7 @@ class Predictor:
         return np.concatenate([self._empty(0), *self.batches(data, reading)], axis=1)
 
     def batches(self, table: Data, reading: Reading | None = None) -> Iterator[np.ndarray]:
-        """Predict a table in order, with NaN where a row lacks a value. Then set `notes`."""
+        """Predict a table in order, with NaN where a row lacks a value."""
         from linreg_jax.data.inputs import Inputs  # pyarrow loads only for tables
 
         schema = self.design.schema.with_roles(targets=(), weights=None)
@@ -56,10 +72,10 @@ class Predictor:
             found = [self._of_array(chunk.x) for chunk in batch.chunks()]
             results[:, batch.complete] = np.concatenate([self._empty(0), *found], axis=1)
             yield results
-        self.notes = Notes(inputs.decisions(), inputs.cautions())
+        self._input_notes = Notes(inputs.decisions(), inputs.cautions())
 
     def _empty(self, rows: int) -> np.ndarray:
-        return np.full((3 if self.uncertainty else 1, rows, self.theta.shape[1]), np.nan)
+        return np.full((3 if self.uncertainty else 1, rows, self._basis_theta.shape[1]), np.nan)
 
     def _checked(self, data: Data) -> np.ndarray:
         x, n = np.asarray(numeric(data, "x")), self.design.basis.terms.features
@@ -70,7 +86,7 @@ class Predictor:
         return x
 
     def _of_array(self, x: np.ndarray) -> np.ndarray:
-        size = block_rows(len(self.theta))
+        size = block_rows(len(self._basis_theta))
         copies = self.uncertainty or self.design.basis.terms.degree > 1 or x.dtype != np.float64
         if len(x) <= size or not copies:
             return self._of_block(x)
@@ -81,9 +97,13 @@ class Predictor:
     def _of_block(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             x = self.design.basis.expand(x.astype(np.float64, copy=False))
-            mean = x @ self.theta[1:]
-            mean += self.theta[0]
+            mean = x @ self._basis_theta[1:]
+            mean += self._basis_theta[0]
+            unlike = None if self.relations is None else self.relations.broken_by(x)
+            self._unlike_the_fitted += 0 if unlike is None else int(unlike.sum())
             if self.uncertainty is None:
                 return mean[None]
             margin = self.quantile * np.hypot(self.uncertainty.of_mean(x), self.noise)
+            if unlike is not None:
+                margin[unlike] = np.nan
             return np.array([mean, mean - margin, mean + margin])

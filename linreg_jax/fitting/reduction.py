@@ -1,17 +1,19 @@
 """Turn condensed data into a factor that can be trusted, with more passes only if needed."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+from jax.tree_util import Partial
 
-from linreg_jax.core.arrays import Rows
+from linreg_jax.core.arrays import AnyArray, Rows, product
 from linreg_jax.core.moments import Moments
 from linreg_jax.data.messages import quoted
 from linreg_jax.fitting.design import Design, pass_for
 from linreg_jax.fitting.first_pass import Condensed
-from linreg_jax.solvers.factor import MAX_ERROR, Factor
-from linreg_jax.solvers.redundancy import Rounding, independent_part, without_redundant
+from linreg_jax.solvers import redundancy
+from linreg_jax.solvers.factor import MAX_ERROR, Factor, solve_triangle
+from linreg_jax.solvers.redundancy import Pruned, Recipes, Relations, Rounding
+from linreg_jax.solvers.sandwich import leverages
 from linreg_jax.sources.source import Source
 
 _MAX_ERROR_IN_ONE_PASS = 1e-7
@@ -22,98 +24,150 @@ _MAX_RESIDUAL_ERROR_IN_ONE_PASS = 1e-4
 
 class Reduced(NamedTuple):
     factor: Factor
-    constant: np.ndarray
-    """Marks the design's constant columns."""
+    rounding: Rounding
+    recipes: Recipes
     error: float = 0.0
     """The relative error that one pass may have left, where no second was possible."""
     residual_known: bool = True
 
+    @property
+    def left_out(self) -> np.ndarray:
+        out = np.ones(len(self.rounding.sd), bool)
+        out[self.factor.columns] = False
+        return np.flatnonzero(out)
+
+    @property
+    def relations(self) -> Relations | None:
+        """What the constant and redundant columns obeyed, which new rows may not."""
+        if not len(left_out := self.left_out):
+            return None
+        sd, constant = self.rounding.sd, left_out[self.rounding.barely_varies[left_out]].tolist()
+        alone = {j: (np.eye(1, len(sd), j)[0], sd[j]) for j in constant}
+        return Relations.of(self.rounding, alone | self.recipes)
+
 
 def first_factor(
-    condensed: Condensed,
-    intercept: bool,
-    penalised: bool,
-    working_eps: float,
-    count: int | None = None,
+    condensed: Condensed, intercept: bool, penalised: bool, eps: float, count: int | None = None
 ) -> tuple[Factor, Rounding]:
     """Factor the first `count` of the design's columns, less the constant ones."""
     design, data = condensed
+    count = design.basis.terms.count if count is None else count
     if isinstance(data, Rows):
         factor = Factor.from_rows(data, intercept)
         mean, sd = factor.x_mean, factor.sd
     else:
         mean, sd = condensed.x_mean, np.sqrt(np.maximum(data.covariance.diagonal(), 0))
         mean, sd = (mean, sd) if intercept else (0 * mean, np.hypot(mean, sd))
-    rounding = Rounding.of(design.basis, mean[:count], sd[:count], design.input_eps, working_eps)
-    columns = rounding.varying(with_multiples=not penalised)
+    rounding = Rounding.of(design.basis, mean[:count], sd[:count], design.input_eps, eps)
+    columns, is_wide = rounding.varying(with_multiples=not penalised), condensed.size <= count
     if isinstance(data, Moments):
-        return Factor.from_moments(data, intercept, columns), rounding
-    factor = factor if len(columns) == len(factor.columns) else factor.select(columns)
-    if not penalised:
-        return independent_part(factor, rounding, condensed.size - intercept), rounding
-    return (factor.triangular() if len(columns) <= condensed.size else factor), rounding
+        factor = Factor.from_moments(data, intercept, columns, is_wide)
+    elif is_wide:
+        factor = factor.keeping(np.isin(factor.columns, columns))
+    else:
+        factor = factor.triangular(columns)
+    if penalised or is_wide:
+        factor = redundancy.without_jitter(factor, rounding, condensed.size)
+    return factor, rounding
 
 
 def trusted_factor(
-    condensed: Condensed, source: Source, intercept: bool, l1: float, l2: float, refined: bool
+    condensed: Condensed, source: Source, intercept: bool, l1: float, l2: float, residual: bool
 ) -> Reduced:
     """Factor the moments. Where they square away too many digits, pass over the rows again.
 
-    A fit that will be `refined` gets its residual from that, and needs no pass for it here.
+    Only if the `residual` variance is wanted does a nearly exact fit need such a pass.
     """
     eps, penalised = source.working_eps, l1 > 0 or l2 > 0
     factor, rounding = first_factor(condensed, intercept, penalised, eps)
-    if condensed.moments is None:
-        return Reduced(factor, rounding.constant)
+    if factor.is_wide:
+        return Reduced(factor, rounding, {})
 
-    def pruned(factor: Factor) -> Factor:
-        return factor if penalised else without_redundant(factor, rounding)
+    recipes: Recipes = {}
+    if condensed.moments is not None and not penalised and eps * factor.inflation > MAX_ERROR:
+        factor, recipes = _without_nested_levels(factor, rounding, condensed.moments, intercept)
+    error, residual_error = moment_errors(factor, l2, eps)
+    residual_error *= residual
+    is_precise = error <= MAX_ERROR and residual_error <= _MAX_RESIDUAL_ERROR
+    reduced = Reduced(factor, rounding, recipes)
+    if not is_precise and not source.rereadable:
+        require_one_pass_enough(factor, error, eps, condensed.design)
+        known = residual_error <= _MAX_RESIDUAL_ERROR_IN_ONE_PASS
+        reduced, is_precise = reduced._replace(error=error, residual_known=known), True
 
-    error = _coefficient_error(factor, l2, eps)
-    residual_error = 0 if penalised or refined else _residual_error(factor, error, eps)
-    if error <= MAX_ERROR and residual_error <= _MAX_RESIDUAL_ERROR:
-        return Reduced(pruned(factor), rounding.constant)
-    attainable = 4 * eps * len(factor.columns)
-    if not source.rereadable:
-        if error > max(_MAX_ERROR_IN_ONE_PASS, 100 * attainable):
-            raise ValueError(_needs_second_pass(factor, condensed.design))
-        residual_known = residual_error <= _MAX_RESIDUAL_ERROR_IN_ONE_PASS
-        return Reduced(pruned(factor), rounding.constant, error, residual_known)
     for _ in range(_MAX_EXTRA_PASSES):
-        factor, inflation = _sharpened(factor, source, condensed.design, intercept)
-        factor = pruned(factor)
-        if min(eps * inflation, _coefficient_error(factor, l2, eps)) <= max(MAX_ERROR, attainable):
+        if not is_precise:
+            moments = source.fold(pass_for(condensed.design.basis).then(factor.whitener()))
+            factor, inflation = factor.sharpened(moments, intercept)
+        if not penalised:
+            factor, more, _ = _pruned(factor, rounding, condensed, source, intercept)
+            recipes.update(more)
+        attainable = max(MAX_ERROR, 4 * eps * len(factor.columns))
+        if is_precise or min(eps * inflation, moment_errors(factor, l2, eps)[0]) <= attainable:
             break
-    return Reduced(factor, rounding.constant)
+    return reduced._replace(factor=factor)
 
 
-def _coefficient_error(factor: Factor, l2: float, eps: float) -> float:
-    """Estimate what moments cost the coefficients. A ridge bounds that, with no inverse to form."""
-    bound = eps * len(factor.columns) / l2 if l2 else np.inf
-    return bound if bound <= MAX_ERROR else min(bound, eps * factor.inflation)
+def moment_errors(factor: Factor, l2: float, eps: float) -> tuple[float, float]:
+    """Estimate the relative errors that moments leave in the coefficients and in the residual.
 
-
-def _residual_error(factor: Factor, coefficient_error: float, eps: float) -> float:
-    """The residual is a difference of variances, which rounding swamps in a nearly exact fit."""
+    A ridge bounds the first, with no inverse to form. The residual is a difference of variances,
+    which rounding swamps in a nearly exact fit.
+    """
+    error = eps * len(factor.columns) / l2 if l2 else np.inf
+    error = error if error <= MAX_ERROR else min(error, eps * factor.inflation)
     varies = factor.y_sd > 0
-    share = float(np.min(factor.rest[varies] / factor.y_sd[varies] ** 2, initial=1))
-    return max(coefficient_error / 100, eps) / share if share else np.inf
+    share = float(np.min(factor.residual_variance[varies] / factor.y_sd[varies] ** 2, initial=1))
+    return error, min(max(error / 100, eps) / max(share, 1e-300), 1e100)
 
 
-def _sharpened(
-    rough: Factor, source: Source, design: Design, intercept: bool
-) -> tuple[Factor, float]:
-    """Take the moments of the rows as `rough` whitens them, which is as accurate as their QR."""
-    moments = source.reread(pass_for(design.basis).then(rough.whitener()))
-    white = Factor.from_moments(moments, intercept, np.arange(len(rough.columns)))
-    root, target = white.root @ rough.root, white.target + white.root @ rough.target
-    return dataclasses.replace(rough, root=root, target=target, rest=white.rest), white.inflation
-
-
-def _needs_second_pass(factor: Factor, design: Design) -> str:
+def require_one_pass_enough(factor: Factor, error: float, eps: float, design: Design) -> None:
+    if error <= max(_MAX_ERROR_IN_ONE_PASS, 400 * eps * len(factor.columns)):
+        return
     weakest = factor.columns[np.argmin(abs(factor.root.diagonal()) / factor.sd)]
-    return (
-        f"{quoted(design.names[1 + weakest])} is so nearly a combination of earlier columns that "
+    raise ValueError(
+        f"{quoted(design.names[1 + weakest])} is so nearly a combination of other columns that "
         "the fit needs a second pass, which moments and data that can be read only once do not "
         "allow. Leave that column out, set l2, or pass a function that returns the batches afresh."
     )
+
+
+def _without_nested_levels(
+    factor: Factor, rounding: Rounding, moments: Moments, intercept: bool
+) -> tuple[Factor, Recipes]:
+    """Drop the indicators that others explain. Counts are never nearly equal, so moments can tell."""
+    if len(rounding.terms.categories) < 2:
+        return factor, {}
+    indicators = np.concatenate([np.arange(*bounds) for bounds in rounding.terms.categories])
+    levels = factor.keeping(np.isin(factor.columns, indicators))
+    recipes = redundancy.without_redundant(levels, rounding.as_moments_resolve(), dof=0).recipes
+    kept = factor.columns[~np.isin(factor.columns, rounding.multiples(list(recipes)))]
+    return Factor.from_moments(moments, intercept, kept) if recipes else factor, recipes
+
+
+def _pruned(
+    factor: Factor, rounding: Rounding, condensed: Condensed, source: Source, intercept: bool
+) -> Pruned:
+    """Drop the redundant columns, and put those that stay in doubt to a robust test.
+
+    Large values are rounded most and are often the noisiest, which fools the classical test.
+    """
+    dof = condensed.size - len(factor.columns) - intercept
+    pruned = redundancy.without_redundant(factor, rounding, dof)
+    if not pruned.doubtful or not source.rereadable:
+        return pruned
+    kept = pruned.factor
+    places = np.flatnonzero(np.isin(kept.columns, pruned.doubtful))
+    variances = Partial(_robust_variances, kept.inverse[places].T, intercept, condensed.weight)
+    job = pass_for(condensed.design.basis).then(kept.whitener()).into(variances)
+    tests = zip(solve_triangle(kept.root, kept.target)[places], source.fold(job), strict=True)
+    passed = [redundancy.explains(effect, np.sqrt(v), dof) for effect, v in tests]
+    refuted = frozenset(kept.columns[places][~np.array(passed)].tolist())
+    return redundancy.without_redundant(factor, rounding, dof, refuted) if refuted else pruned
+
+
+def _robust_variances(rows: AnyArray, intercept: bool, weight: float, white: Rows) -> AnyArray:
+    """Sum the HC3 variances of the coefficients whose rows of the inverse root are given."""
+    shares, leverage = leverages(white, intercept, weight)
+    scores = (shares / (1 + 1e-10 - leverage))[:, None] * white.y
+    return product((product(white.x, rows) ** 2).T, scores**2)

@@ -21,6 +21,7 @@ from linreg_jax.data.stored import (
 from linreg_jax.fitting.design import Design, terms_for
 from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.solvers.options import History
+from linreg_jax.solvers.redundancy import Relations
 from linreg_jax.sources import hosts
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ KIND = "linreg_jax model"
 FORMAT = 2
 MAX_BYTES = 1 << 30
 
-_PLAIN = {"intercept": bool, "l1": float, "l2": float, "rows": int, "dof": int, "device": str}
+_PLAIN = {"l1": float, "l2": float, "rows": int, "dof": int, "device": str}
 
 
 def write(model: "Model", path: str | os.PathLike[str]) -> None:
@@ -103,10 +104,11 @@ def _body(model: "Model") -> dict[str, Any]:
 
     return {
         "names": model.names,
-        "theta": numbers_to_json(model.plain_coefficients.T),
+        "theta": numbers_to_json(model._theta.T),
         "r2": numbers_to_json(model.r2_by_target),
         "residual_sd": numbers_to_json(model.residual_sd_by_target),
         **{name: kind(getattr(model, name)) for name, kind in _PLAIN.items()},
+        "intercept": model.has_intercept,
         "notes": list(model.notes),
         **schema_to_json(schema),
         "one_target": design.one_target,
@@ -115,8 +117,9 @@ def _body(model: "Model") -> dict[str, Any]:
             "degree": int(design.basis.terms.degree),
             "centre": numbers_to_json(design.basis.centre),
             "scale": numbers_to_json(design.basis.scale),
-            "theta": numbers_to_json(model.coefficients.T),
+            "theta": numbers_to_json(model._basis_theta.T),
         },
+        "relations": model._relations and [numbers_to_json(a.T) for a in model._relations],
         "why_no_uncertainty": model.why_no_uncertainty,
         "uncertainty": uncertainty
         and {
@@ -154,12 +157,12 @@ def _fields(body: dict[str, Any]) -> dict[str, Any]:
     if uncertainty is not None:
         kind, shared = str(uncertainty["kind"]), uncertainty["kind"] == "classical"
         roots = array_from_json(uncertainty["roots"], 1 if shared else k, size, None)
-        uncertainty = Uncertainty(
-            kind,
-            roots,
-            array_from_json(uncertainty["scale"], k),
-            array_from_json(uncertainty["f"], k),
-        )
+        scale, f = (array_from_json(uncertainty[key], k) for key in ("scale", "f"))
+        exact = array_from_json(uncertainty.get("exact", scale == 0), k) > 0
+        uncertainty = Uncertainty(kind, roots, scale, f, exact)
+    if relations := body.get("relations"):
+        matrix = array_from_json(relations[0], None, size).T
+        relations = Relations(matrix, array_from_json(relations[1], matrix.shape[1]))
     if history is not None:
         history = History(
             costs=array_from_json(history["costs"], None),
@@ -172,8 +175,10 @@ def _fields(body: dict[str, Any]) -> dict[str, Any]:
     return {
         **{name: kind(body[name]) for name, kind in _PLAIN.items()},
         "design": design,
-        "coefficients": array_from_json(body["basis"]["theta"], k, size).T.copy(),
-        "plain_coefficients": array_from_json(body["theta"], k, size).T.copy(),
+        "has_intercept": bool(body["intercept"]),
+        "_relations": relations,
+        "_basis_theta": array_from_json(body["basis"]["theta"], k, size).T.copy(),
+        "_theta": array_from_json(body["theta"], k, size).T.copy(),
         "r2_by_target": array_from_json(body["r2"], k),
         "residual_sd_by_target": array_from_json(body["residual_sd"], k),
         "uncertainty": uncertainty,

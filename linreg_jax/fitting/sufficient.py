@@ -42,8 +42,8 @@ def moments(
         source = open_like(design.schema, x, y, options)
         if isinstance(y, str) and source.schema.targets != design.schema.targets:
             raise ValueError(f"like has the target {listed(design.targets)}, not {quoted(y)}.")
-        result = source.moments(pass_for(design.basis))
-        source.settle()
+        result = source.fold(pass_for(design.basis))
+        source.confirm_schema()
         result = dataclasses.replace(checked(result, design, source.working_eps), design=design)
     warn(source.notes().cautions)
     return result
@@ -59,6 +59,9 @@ def equivalent_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give at most n + 2 rows on which `cost`, `descend` and `sweep` act as on the scaled data.
 
+    They share the data's J, not its count of rows, so they are not for `fit`: its standard errors
+    would be those of n + 2 rows. Give `fit` the data, or its `moments`.
+
     >>> x_few, y_few = equivalent_rows(np.arange(100.0), 1 + 2 * np.arange(100.0))
     >>> x_few.shape, round(float(x_few.std()), 12), round(float(y_few.mean()), 12)
     ((3, 1), 1.0, 100.0)
@@ -68,9 +71,11 @@ def equivalent_rows(
     condensed = condense(source, degree, "raw" if scaling == "none" else "centred", by_range)
     warn(source.notes().cautions)
     if scaling == "whiten":
-        factor = trusted_factor(condensed, source, intercept=True, l1=0, l2=0, refined=True).factor
+        factor = trusted_factor(
+            condensed, source, intercept=True, l1=0, l2=0, residual=False
+        ).factor
     else:
-        factor, _ = first_factor(condensed, intercept=True, penalised=True, working_eps=EPS)
+        factor, _ = first_factor(condensed, intercept=True, penalised=True, eps=EPS)
     spans = condensed.spans(factor.columns, needed=by_range)
     few = Problem(factor, spans=spans).coordinates(scaling, centre_y=False).factor.rows()
 

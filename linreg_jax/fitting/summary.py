@@ -107,7 +107,7 @@ def _section(model: "Model", target: int, level: float) -> Section:
         for side, share in enumerate([(1 - level) / 2, (1 + level) / 2]):
             columns[f"{100 * share:g}%"] = [number(value, 4) for value in mine(bounds[..., side])]
         measures.append(f"adjusted R² {number(mine(model.adjusted_r2), 4)}")
-        if slopes := model.rows - model.dof - model.intercept:
+        if slopes := model.rows - model.dof - model.has_intercept:
             footer.append(
                 f"F {number(mine(model.f), 4)} on {slopes:,} and {model.dof:,} degrees of "
                 f"freedom, p {_p_value(mine(model.f_p))}"
@@ -119,7 +119,7 @@ def _section(model: "Model", target: int, level: float) -> Section:
         f", {name} = {v:g}" for name, v in (("l1", model.l1), ("l2", model.l2)) if v
     )
     title = f"{model.targets[target]}, fitted to {counted(model.rows, 'row')}{penalties}"
-    rows = [["term", *columns], *body[0 if model.intercept else 1 :]]
+    rows = [["term", *columns], *body[0 if model.has_intercept else 1 :]]
     return Section(title, rows, [", ".join(measures), *footer])
 
 

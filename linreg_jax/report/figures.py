@@ -74,7 +74,7 @@ def of_descent(model: Model, squared_error: bool) -> Iterator[Picture]:
         "The cost at each step of this fit.",
         rendered(lambda ax: plot.costs(model, ax)),
     )
-    simple = squared_error and model.intercept and not model.l1 and len(model.targets) == 1
+    simple = squared_error and model.has_intercept and not model.l1 and len(model.targets) == 1
     if not simple or model.moments is None or not 2 <= len(model.names) <= _MAX_SWEPT_TERMS:
         return
     x, y = equivalent_rows(model.moments)

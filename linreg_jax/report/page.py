@@ -51,7 +51,7 @@ def _headline(model: Model) -> str:
         "R²": number(model.r2_by_target[0], 4),
         "residual deviation": number(model.residual_sd_by_target[0], 4),
         "rows": f"{model.rows:,}",
-        "terms": f"{len(model.names) - (not model.intercept):,}",
+        "terms": f"{len(model.names) - (not model.has_intercept):,}",
     }
     return f"<dl>{''.join(f'<div><dt>{k}</dt><dd>{v}</dd></div>' for k, v in facts.items())}</dl>"
 

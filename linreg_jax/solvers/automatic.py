@@ -21,7 +21,7 @@ _DEAR_STEP = 5000
 
 
 def descend_fully(problem: Problem, scaling: Scaling) -> tuple[Point, History]:
-    n, k = len(problem.factor.columns), len(problem.factor.rest)
+    n, k = len(problem.factor.columns), len(problem.factor.residual_variance)
     point, costs = Point(np.zeros((n, k)), np.zeros(k)), []
     alpha, swept, whitened_at = 1.0, np.ones(0), None
 
@@ -70,7 +70,10 @@ def descend_whitened(problem: Problem, point: Point) -> tuple[Point, np.ndarray]
 
 
 def _is_cheap(problem: Problem) -> bool:
-    return not problem.is_wide and problem.factor.root.size * len(problem.factor.rest) <= _DEAR_STEP
+    return (
+        not problem.is_wide
+        and problem.factor.root.size * len(problem.factor.residual_variance) <= _DEAR_STEP
+    )
 
 
 def _objective(problem: Problem, at: Coordinates) -> Objective:

@@ -1,4 +1,4 @@
-"""The least-squares problem in its smallest form: a triangular root of the covariance."""
+"""The least-squares problem in its smallest form: a root of the covariance."""
 
 import dataclasses
 import functools
@@ -17,40 +17,44 @@ MAX_ERROR = 2e-11
 
 @dataclasses.dataclass(frozen=True)
 class Factor:
-    """For slopes β and the best intercept, the mean squared error is ‖root·β − target‖² + rest.
+    """For slopes β and the best intercept, the mean squared error is ‖root·β − target‖² + floor.
 
-    Without an intercept nothing is centred, and the means are 0. The root is upper triangular,
-    except for wide data, where it is the centred rows themselves.
+    Without an intercept nothing is centred, and the means are 0.
     """
 
     columns: np.ndarray
-    """Which of the design's columns are in play."""
+    """Which of the design's columns are in play, and in what order."""
     x_mean: np.ndarray
     y_mean: np.ndarray
     root: np.ndarray
     target: np.ndarray
-    rest: np.ndarray
+    residual_variance: np.ndarray
+    """The floor: what no β explains."""
+    is_wide: bool = False
+    """Whether there are no more rows than columns. Otherwise the root is upper triangular."""
 
     @classmethod
-    def from_moments(cls, moments: Moments, intercept: bool, columns: np.ndarray) -> "Factor":
+    def from_moments(
+        cls, moments: Moments, intercept: bool, columns: np.ndarray, is_wide: bool = False
+    ) -> "Factor":
         n, mean = moments.features, moments.mean
         covariance, y_variance = moments.covariance, moments.y_variance
         if not intercept:
-            covariance, y_variance = (
-                covariance + np.outer(mean[:n], mean),
-                y_variance + mean[n:] ** 2,
-            )
-            mean = np.zeros_like(mean)
+            covariance = covariance + np.outer(mean[:n], mean)
+            y_variance, mean = y_variance + mean[n:] ** 2, np.zeros_like(mean)
         xx, xy = covariance[:, :n], covariance[:, n:]
-        if len(columns) < n:
+        if not is_all(columns, n):
             xx, xy = xx[np.ix_(columns, columns)], xy[columns]
-        root = _root(xx)
-        target = solve_triangle(root, xy, transposed=True)
-        rest = np.maximum(y_variance - (target**2).sum(axis=0), 0)
-        return cls(columns, mean[columns], mean[n:], root, target, rest)
+        if is_wide := is_wide and len(columns) > 0:
+            root, target = _low_rank_root(xx, xy)
+        else:
+            target = solve_triangle(root := cholesky(xx), xy, transposed=True)
+        floor = np.maximum(y_variance - (target**2).sum(axis=0), 0)
+        return cls(columns, mean[columns], mean[n:], root, target, floor, is_wide)
 
     @classmethod
     def from_rows(cls, rows: Rows, intercept: bool) -> "Factor":
+        """Take the centred rows themselves as the root."""
         weights = np.ones(len(rows.x)) if rows.weights is None else rows.weights
         shares = weights / weights.sum()
 
@@ -64,7 +68,7 @@ class Factor:
             return values[0] + offset, deviations
 
         (x_mean, root), (y_mean, target) = centred(rows.x), centred(rows.y)
-        return cls(np.arange(len(x_mean)), x_mean, y_mean, root, target, np.zeros_like(y_mean))
+        return cls(np.arange(len(x_mean)), x_mean, y_mean, root, target, 0 * y_mean, is_wide=True)
 
     @functools.cached_property
     def sd(self) -> np.ndarray:
@@ -72,7 +76,7 @@ class Factor:
 
     @functools.cached_property
     def y_sd(self) -> np.ndarray:
-        return np.sqrt(self.rest + (self.target**2).sum(axis=0))
+        return np.sqrt(self.residual_variance + (self.target**2).sum(axis=0))
 
     @functools.cached_property
     def inverse(self) -> np.ndarray:
@@ -81,7 +85,7 @@ class Factor:
     @functools.cached_property
     def inflation(self) -> float:
         """The sum of the variance inflation factors. Moments lose this factor of precision."""
-        if not self.root.diagonal().all():
+        if self.is_wide or not self.root.diagonal().all():
             return np.inf
         with np.errstate(over="ignore", invalid="ignore"):
             total = float(np.square(self.sd[:, None] * self.inverse).sum())
@@ -98,8 +102,8 @@ class Factor:
 
     @functools.cached_property
     def _axes_by_qr(self) -> tuple[np.ndarray, np.ndarray]:
-        u, singular, _ = np.linalg.svd(np.linalg.qr(self.standardised.T, mode="r").T)  # type: ignore[attr-defined]
-        return u, singular
+        triangle = np.asarray(np.linalg.qr(self.standardised.T, mode="r"))
+        return np.linalg.svd(triangle.T, full_matrices=False)[:2]
 
     def principal_axes(self, l2: float) -> tuple[np.ndarray, np.ndarray]:
         """Give U and s of the standardised root U·s·Vᵀ, less the s that are only rounding.
@@ -107,56 +111,65 @@ class Factor:
         The quick way squares the condition number, which does no harm under enough of a ridge.
         """
         u, singular = self._axes_by_products
-        floor = EPS**0.5 * singular[0]
-        if floor**2 > MAX_ERROR * l2:
-            (u, singular), floor = self._axes_by_qr, EPS * singular[0]
-        real = singular > 4 * floor
-        return u[:, real], singular[real]
+        floor = 4 * EPS**0.5 * singular[0]
+        if EPS * singular[0] ** 2 > MAX_ERROR * l2:
+            (u, singular), floor = self._axes_by_qr, EPS * singular[0] * max(4, *self.root.shape)
+        return u[:, singular > floor], singular[singular > floor]
 
     def mean_square(self, slopes: np.ndarray) -> np.ndarray:
-        return self.rest + ((self.root @ slopes - self.target) ** 2).sum(axis=0)
+        return self.residual_variance + ((self.root @ slopes - self.target) ** 2).sum(axis=0)
 
     def rows(self) -> Rows:
-        return rows_with_moments(self.x_mean, self.y_mean, self.root, self.target, self.rest)
+        floor = self.residual_variance
+        return rows_with_moments(self.x_mean, self.y_mean, self.root, self.target, floor)
 
-    def select(self, places: np.ndarray) -> "Factor":
-        """Keep some columns. The root is then no longer a triangle."""
-        return dataclasses.replace(
-            self,
-            columns=self.columns[places],
-            x_mean=self.x_mean[places],
-            root=self.root[:, places],
-        )
+    def keeping(self, kept: np.ndarray) -> "Factor":
+        """Keep the columns that a mask marks."""
+        if kept.all():
+            return self
+        if self.is_wide:
+            return self._selected(kept) if kept.any() else self.triangular(np.arange(0))
+        fewer = self._selected(kept)
+        triangle = dataclasses.replace(fewer, root=fewer.root[kept], target=self.target[kept])
+        return triangle.with_rows(fewer.root[~kept], self.target[~kept])
 
-    def triangular(self) -> "Factor":
-        n = len(self.columns)
-        empty = dataclasses.replace(
-            self, root=np.zeros((n, n)), target=np.zeros((n, len(self.rest)))
-        )
-        return empty.absorb(self.root, self.target)
+    def triangular(self, places: np.ndarray) -> "Factor":
+        """Factor some of the columns anew, in the given order."""
+        chosen, n = self._selected(places), len(places)
+        zeros = np.zeros((n, n)), np.zeros((n, len(self.y_mean)))
+        empty = dataclasses.replace(chosen, root=zeros[0], target=zeros[1], is_wide=False)
+        return empty.with_rows(chosen.root, self.target)
 
-    def without(self, place: int) -> "Factor":
-        others = np.delete(np.arange(len(self.columns)), place)
-        fewer = self.select(others)
-        triangle = dataclasses.replace(fewer, root=fewer.root[others], target=self.target[others])
-        return triangle.absorb(fewer.root[[place]], self.target[[place]])
+    def _selected(self, places: np.ndarray) -> "Factor":
+        columns, x_mean = self.columns[places], self.x_mean[places]
+        return dataclasses.replace(self, columns=columns, x_mean=x_mean, root=self.root[:, places])
 
     def ridge(self, l2: float) -> "Factor":
         """Fold in l2/2 · Σ(sdⱼ·βⱼ)², which is the error of n more rows."""
         if l2 == 0:
             return self
-        return self.absorb(np.diag(l2**0.5 * self.sd), np.zeros_like(self.target), is_triangle=True)
+        return self.with_rows(np.diag(l2**0.5 * self.sd), 0 * self.target, is_triangle=True)
 
-    def absorb(self, x: np.ndarray, y: np.ndarray, is_triangle: bool = False) -> "Factor":
+    def with_rows(self, x: np.ndarray, y: np.ndarray, is_triangle: bool = False) -> "Factor":
         """Add the squared error of more rows, and keep the root triangular."""
-        root, target, n = self.root, self.target, len(self.columns)
-        if n:
-            zeros = n if is_triangle else 0
-            root, reflectors, blocks, _ = lapack.dtpqrt(zeros, min(n, len(x), 32), root, x)
-            target, y, _ = lapack.dtpmqrt(zeros, reflectors, blocks, target, y, trans="T")
-        return dataclasses.replace(
-            self, root=root, target=target, rest=self.rest + (y**2).sum(axis=0)
-        )
+        root, target, left = add_rows(self.root, self.target, x, y, is_triangle)
+        floor = self.residual_variance + (left**2).sum(axis=0)
+        return dataclasses.replace(self, root=root, target=target, residual_variance=floor)
+
+    def sharpened(self, moments: Moments, intercept: bool) -> tuple["Factor", float]:
+        """Factor rows from their moments under `whitener`, which is as accurate as their QR.
+
+        Also give the inflation of those moments, which is small if whitening worked.
+        """
+        white = Factor.from_moments(moments, intercept, np.arange(len(self.columns)))
+        return Factor(
+            self.columns,
+            self.x_mean + white.x_mean @ self.root,
+            self.y_mean + white.y_mean + white.x_mean @ self.target,
+            white.root @ self.root,
+            white.target + white.root @ self.target,
+            white.residual_variance,
+        ), white.inflation
 
     def whitener(self) -> "Whitener":
         # A product is quicker than a triangular solve, and as accurate unless its terms cancel.
@@ -179,31 +192,63 @@ class Whitener:
     target: AnyArray
 
     def __call__(self, rows: Rows) -> Rows:
-        x = rows.x if len(self.columns) == rows.x.shape[1] else rows.x[:, self.columns]
+        white = self.features(rows.x)
+        return Rows(white, rows.y - self.y_mean[None] - product(white, self.target), rows.weights)
+
+    def features(self, x: AnyArray) -> AnyArray:
+        in_numpy = isinstance(x, np.ndarray)
+        x = x if in_numpy and is_all(self.columns, x.shape[1]) else x[:, self.columns]
         x = x - self.x_mean[None]
         if self.inverse is not None:
-            white = product(x, self.inverse)
-        elif isinstance(x, np.ndarray):
-            white = blas.dtrsm(1.0, self.root, x, side=1, overwrite_b=True) if x.size else x
-        else:
-            white = jax.lax.linalg.triangular_solve(self.root, x, left_side=False, lower=False)
-        return Rows(white, rows.y - self.y_mean[None] - product(white, self.target), rows.weights)
+            return product(x, self.inverse)
+        if in_numpy:
+            return blas.dtrsm(1.0, self.root, x, side=1, overwrite_b=True) if x.size else x
+        return jax.lax.linalg.triangular_solve(self.root, x, left_side=False, lower=False)
+
+
+def is_all(columns: np.ndarray, count: int) -> bool:
+    return len(columns) == count and bool((columns[1:] > columns[:-1]).all())
 
 
 def solve_triangle(root: np.ndarray, b: np.ndarray, transposed: bool = False) -> np.ndarray:
     return blas.dtrsm(1.0, root, b, trans_a=transposed) if b.size else b
 
 
-def _root(covariance: np.ndarray) -> np.ndarray:
-    """Take the Cholesky factor, with the least jitter that collinear columns allow."""
-    if not covariance.size:
-        return covariance
+def add_rows(
+    root: np.ndarray, target: np.ndarray, x: np.ndarray, y: np.ndarray, is_triangle: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Update a QR factorisation by more rows. Give the root, the target, and what is left of y."""
+    if not x.size:
+        return root, target, y
+    zeros = len(x) if is_triangle else 0
+    root, reflectors, blocks, _ = lapack.dtpqrt(zeros, min(*x.shape, 32), root, x)
+    target, left, _ = lapack.dtpmqrt(zeros, reflectors, blocks, target, y, trans="T")
+    return root, target, left
+
+
+def _correlation(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     sd = np.sqrt(np.maximum(covariance.diagonal(), 0))
     sd = np.where(sd > 0, sd, EPS**2)
-    correlation, jitter = covariance / sd[:, None] / sd, 0.0
-    while True:
+    return covariance / sd[:, None] / sd, sd
+
+
+def cholesky(covariance: np.ndarray) -> np.ndarray:
+    """Take the upper Cholesky factor, with the least jitter that collinear columns allow."""
+    if not covariance.size:
+        return covariance
+    (correlation, sd), jitter = _correlation(covariance), 0.0
+    while jitter < 1:
         np.fill_diagonal(correlation, 1 + jitter)
         root, failed = lapack.dpotrf(correlation.T)
         if not failed and root.diagonal().min() ** 2 >= EPS:
             return root * sd
         jitter = max(4 * jitter, 4 * EPS)
+    return np.diag(sd)
+
+
+def _low_rank_root(xx: np.ndarray, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    correlation, sd = _correlation(xx)
+    variances, axes = np.linalg.eigh(correlation)
+    real = variances > 16 * EPS * len(xx) ** 0.5 * variances[-1]
+    lengths, axes = np.sqrt(variances[real])[:, None], axes[:, real].T
+    return lengths * axes * sd, axes @ (xy / sd[:, None]) / lengths

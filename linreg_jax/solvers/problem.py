@@ -68,7 +68,7 @@ class Problem:
 
     @property
     def is_wide(self) -> bool:
-        return len(self.factor.root) < len(self.factor.columns)
+        return self.factor.is_wide
 
     def cost(self, point: Point) -> float:
         standard = self.factor.sd[:, None] * point.slopes
@@ -78,19 +78,21 @@ class Problem:
     @functools.cached_property
     def optimum(self) -> Point:
         if self.l1:
-            return self.lasso_from(np.zeros((len(self.factor.columns), len(self.factor.rest))))
+            return self.lasso_from(
+                np.zeros((len(self.factor.columns), len(self.factor.residual_variance)))
+            )
         if self.is_wide:
             rotated = self._rotated()
             slopes = rotated.to_slopes(rotated.factor.root @ rotated.factor.target)
         else:
             slopes = solve_triangle(self._ridge.root, self._ridge.target)
-        return Point(slopes, np.zeros_like(self.factor.rest))
+        return Point(slopes, np.zeros_like(self.factor.residual_variance))
 
     def lasso_from(self, slopes: np.ndarray) -> Point:
         factor, sd = self.factor, self.factor.sd[:, None]
         root, pairs = factor.standardised, zip(factor.target.T, (sd * slopes).T, strict=True)
         found = [lasso(root, target, self.l1, self.l2, start) for target, start in pairs]
-        return Point(np.array(found).T / sd, np.zeros_like(factor.rest))
+        return Point(np.array(found).T / sd, np.zeros_like(factor.residual_variance))
 
     def distance(self, point: Point) -> np.ndarray:
         """Give the root mean square gap to the optimum's predictions, the ridge's rows included."""
@@ -149,14 +151,18 @@ class Problem:
         u, singular = factor.principal_axes(self.l2)
         scale, standardised = np.sqrt(singular**2 + self.l2), factor.standardised
         target = u.T @ factor.target
-        rest = factor.rest + ((factor.target - u @ target) ** 2).sum(axis=0)
+        rest = factor.residual_variance + ((factor.target - u @ target) ** 2).sum(axis=0)
 
         def to_slopes(theta: np.ndarray) -> np.ndarray:  # V is Sᵀ·U / s, and is never formed
             return standardised.T @ (u @ (theta / (singular * scale)[:, None])) / sd
 
         return Coordinates(
             dataclasses.replace(
-                factor, x_mean=0 * scale, root=np.diag(singular / scale), target=target, rest=rest
+                factor,
+                x_mean=0 * scale,
+                root=np.diag(singular / scale),
+                target=target,
+                residual_variance=rest,
             ),
             self.l2 / scale**2,
             None,

@@ -1,81 +1,210 @@
-"""Find the columns that carry nothing of their own, and take them out of a factor."""
+"""Find the columns that carry nothing of their own, and take them out of a factor.
+
+A column goes if what the others leave of it is no more than float64's rounding. If it is no more
+than the rounding of a saved file, the column is doubtful, and goes unless it explains a target.
+"""
 
 import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import special
 
+from linreg_jax.core.arrays import EPS
 from linreg_jax.core.features import Basis, Terms
 from linreg_jax.core.solve import is_redundant, rounding_noise
-from linreg_jax.solvers.factor import Factor, solve_triangle
+from linreg_jax.solvers.factor import Factor, add_rows, solve_triangle
+
+Recipes: TypeAlias = dict[int, tuple[np.ndarray, float]]
+"""For each column that went, the sum of columns that cancels it, and what that sum leaves."""
+
+_DOUBTFUL = 1e-7
+"""The share of a deviation that rounding may explain, even where the digits no longer show it."""
+_CLIFF = 1e-4
+"""Rounding leaves a sudden fall. Truly ill-conditioned columns, such as powers, fall by steps."""
+_BY_CHANCE = 1e-4
+"""How often mere rounding may pass for an effect."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Rounding:
     """How far rounding has moved each of the design's columns."""
 
-    noise: np.ndarray
-    constant: np.ndarray
-    """Marks the columns that nothing else has moved."""
     terms: Terms
+    mean: np.ndarray
+    sd: np.ndarray
+    size: np.ndarray
+    """The root mean square before centring, which is what the input was rounded to a share of."""
+    input_eps: np.ndarray
+    working_eps: float
+    resolution: Callable[[np.ndarray], float] = lambda recipe: 0.0
+    """How much of a sum of columns the factor itself cannot tell from nothing."""
 
     @classmethod
     def of(
-        cls,
-        basis: Basis,
-        mean: np.ndarray,
-        sd: np.ndarray,
-        input_eps: np.ndarray,
-        working_eps: float,
+        cls, basis: Basis, mean: np.ndarray, sd: np.ndarray, input_eps: np.ndarray, eps: float
     ) -> "Rounding":
-        n = min(basis.terms.features, len(mean))
-        mean = mean.copy()
-        mean[:n] += (basis.centre / basis.scale)[:n]  # the input was rounded before it was centred
-        input_eps = np.append(input_eps[:n], np.full(len(mean) - n, input_eps.max(initial=0)))
-        noise = rounding_noise(mean, sd, input_eps, working_eps)
-        return cls(noise, sd <= input_eps * abs(mean), basis.terms)
+        powers = np.zeros(len(mean) - basis.terms.features)
+        size = np.hypot(mean + np.append(basis.centre / basis.scale, powers), sd)
+        return cls(basis.terms, mean, sd, size, np.append(input_eps, powers + EPS), eps)
+
+    @property
+    def barely_varies(self) -> np.ndarray:
+        return self.sd <= self.input_eps * self.size
+
+    @property
+    def noise(self) -> np.ndarray:
+        return rounding_noise(self.size, self.sd, EPS, self.working_eps)
+
+    def as_moments_resolve(self, whitened_by: Factor | None = None) -> "Rounding":
+        """Also count as nothing what moments square away: √eps of the terms that were summed."""
+
+        def resolution(recipe: np.ndarray) -> float:
+            terms = recipe * self.sd
+            if whitened_by is not None:
+                within = whitened_by.columns < len(recipe)
+                terms = whitened_by.root[:, within] @ recipe[whitened_by.columns[within]]
+            return 8 * self.working_eps**0.5 * float(np.linalg.norm(terms))
+
+        return dataclasses.replace(self, resolution=resolution)
+
+    def doubt(self, column: int, share: float) -> np.ndarray:
+        """Give how far each column may be off, when the question is whether they explain this one.
+
+        It is at least a `share` of its deviation. Numbers that were saved together were rounded
+        alike, and a column that was computed from rounded ones is not their copy. So beyond that
+        it is this column's own rounding that decides.
+        """
+        if column < self.terms.features:
+            return np.maximum(self.input_eps[column] * self.size, share * self.sd)
+        is_feature = np.arange(len(self.sd)) < self.terms.features
+        return is_feature * np.maximum(self.input_eps * self.size, share * self.sd)
 
     def varying(self, with_multiples: bool) -> np.ndarray:
-        """List the columns that are not constant nor, if asked, a multiple of a constant."""
-        out = self.constant.copy()
-        for column in np.flatnonzero(out).tolist() if with_multiples else ():
-            out[[i for i in self.terms.multiples(column) if i < len(out)]] = True
-        return np.flatnonzero(~out)
+        """List the columns that are not constant nor, if asked, a multiple of a constant.
+
+        Indicators come first, those of the largest category foremost. So where a category explains
+        a column, it is that column that goes, and not some level.
+        """
+        out = self.sd <= EPS * self.size
+        out[self.multiples(np.flatnonzero(out) if with_multiples else [])] = True
+        precedence = np.zeros(len(out))
+        for start, stop in self.terms.categories:
+            precedence[start:stop] = start - stop
+        order = np.argsort(precedence, kind="stable")
+        return order[~out[order]]
+
+    def multiples(self, columns: np.ndarray | list[int]) -> list[int]:
+        if self.terms.degree == 1:
+            return list(columns)
+        return [i for c in columns for i in self.terms.multiples(int(c)) if i < len(self.sd)]
 
 
-def without_redundant(factor: Factor, rounding: Rounding) -> Factor:
-    """Drop each column that earlier ones explain, and the higher terms that contain it."""
-    doomed: set[int] = set()
-    place, suspects = 0, _suspects(factor, rounding)
-    while (suspects or doomed) and place < len(factor.columns):
-        column = int(factor.columns[place])
-        if column in doomed or (column in suspects and _is_explained(factor, place, rounding)):
-            doomed.update(rounding.terms.multiples(column))
-            factor = factor.without(place)
+class Relations(NamedTuple):
+    """What held in all fitted rows: [1, x]·matrix is 0, to within a tolerance for each column."""
+
+    matrix: np.ndarray
+    tolerance: np.ndarray
+
+    @classmethod
+    def of(cls, rounding: Rounding, found: Recipes) -> "Relations":
+        """Gather the recipe and the residual of each column that was left out."""
+        columns = list(found)
+        recipes = np.reshape([recipe for recipe, _ in found.values()], (-1, len(rounding.sd))).T
+        residuals = np.array([residual for _, residual in found.values()])
+        tolerance = 10 * residuals + 1e-4 * rounding.sd[columns]
+        tolerance += 2e-7 * rounding.size @ abs(recipes)  # for new rows in float32
+        return cls(np.vstack([-rounding.mean @ recipes, recipes]), tolerance)
+
+    def broken_by(self, x: np.ndarray) -> np.ndarray:
+        return (abs(self.matrix[0] + x @ self.matrix[1:]) > self.tolerance).any(axis=1)
+
+
+class Pruned(NamedTuple):
+    factor: Factor
+    recipes: Recipes
+    doubtful: list[int]
+    """The columns that stayed only because they explain a target."""
+
+
+def explains(effect: np.ndarray, error: np.ndarray, dof: int) -> bool:
+    """Tell whether an effect on any of the targets is too large for its standard error."""
+    return dof > 0 and bool(
+        (abs(effect) > -special.stdtrit(dof, _BY_CHANCE / 2 / effect.size) * error).any()
+    )
+
+
+def _effect_error(factor: Factor, variance: np.ndarray, dof: int, eps: float) -> np.ndarray:
+    return np.sqrt(variance / max(dof, 1)) + 4 * eps * np.hypot(factor.y_mean, factor.y_sd)
+
+
+def without_jitter(factor: Factor, rounding: Rounding, rows: int) -> Factor:
+    """Drop the columns that only rounding moves, and no others: a penalty shares out the rest."""
+    kept = ~rounding.barely_varies[factor.columns]
+    for place in np.flatnonzero(~kept):
+        effect = factor.root[:, place] @ factor.target / factor.sd[place]
+        variance = np.maximum(factor.y_sd**2 - effect**2, 0)
+        error = _effect_error(factor, variance, rows - 2, rounding.working_eps)
+        kept[place] = explains(effect, error, rows - 2)
+    return factor.keeping(kept)
+
+
+def without_redundant(
+    factor: Factor, rounding: Rounding, dof: int, refuted: frozenset[int] = frozenset()
+) -> Pruned:
+    """Drop each column that the others explain, and the higher terms that contain it.
+
+    `dof` counts the rows less all columns. Doubtful columns that are `refuted` go in any case.
+    """
+    columns = factor.columns
+    coarsest = np.maximum(rounding.input_eps.max() * rounding.size, _DOUBTFUL * rounding.sd)
+    coarsest = (coarsest + rounding.noise)[columns]
+    if not len(columns) or factor.inflation * (coarsest / factor.sd).max() ** 2 < 1:
+        return Pruned(factor, {}, [])
+    suspects = abs(factor.root.diagonal()) <= 0.01 * factor.sd + 1e3 * coarsest
+    recipes, doubtful = _orthogonalise(factor, suspects, rounding, dof, refuted)
+    multiples = np.isin(columns, list(set(rounding.multiples(list(recipes))) - set(recipes)))
+    if multiples.any():  # which may have helped to explain others
+        return without_redundant(factor.keeping(~multiples), rounding, dof, refuted)
+    return Pruned(factor.keeping(~np.isin(columns, list(recipes))), recipes, doubtful)
+
+
+def _orthogonalise(
+    factor: Factor, suspects: np.ndarray, rounding: Rounding, dof: int, refuted: frozenset[int]
+) -> tuple[Recipes, list[int]]:
+    """Run Gram-Schmidt on what the other columns leave of the suspects, the doubtful ones last."""
+    columns, count = factor.columns[suspects].tolist(), int(suspects.sum())
+    firm, carried = factor.root[:, ~suspects], np.hstack([factor.root[:, suspects], factor.target])
+    root, explained, left = add_rows(
+        firm[~suspects], carried[~suspects], firm[suspects], carried[suspects]
+    )
+    # A row for each suspect: what is left of it, and then the sum of columns that gives that.
+    vectors = np.zeros((count, count + len(rounding.sd)))
+    vectors[:, :count] = left[:, :count].T
+    vectors[:, count + factor.columns[~suspects]] = -solve_triangle(root, explained[:, :count]).T
+    vectors[np.arange(count), count + factor.columns[suspects]] = 1
+
+    error = _effect_error(factor, factor.residual_variance, dof, rounding.working_eps)
+    basis, size, noise, share = np.empty_like(vectors), 0, rounding.noise, _DOUBTFUL
+    recipes: Recipes = {}
+    doubtful: list[int] = []
+    queue = list(zip(columns, vectors, strict=True))
+    for turn, (column, vector) in enumerate(queue):
+        for _ in range(2):  # the second round removes what rounding left of the first
+            vector = vector - (basis[:size, :count] @ vector[:count]) @ basis[:size]
+        length, recipe = float(np.linalg.norm(vector[:count])), vector[count:]
+        stays = not is_redundant(length - rounding.resolution(recipe), recipe, noise)
+        if stays and turn < count and is_redundant(length, recipe, rounding.doubt(column, share)):
+            queue.append((column, vector))
+            continue
+        if stays and turn >= count:
+            effect = vector[:count] @ left[:, count:] / length
+            stays = column not in refuted and explains(effect, error, dof)
+            doubtful += [column] * stays
+        if stays:
+            basis[size], size = vector / length, size + 1
+            share = min(share, _CLIFF * length / float(np.linalg.norm(recipe * rounding.sd)))
         else:
-            place += 1
-    return factor
-
-
-def _suspects(factor: Factor, rounding: Rounding) -> set[int]:
-    small = abs(factor.root.diagonal()) <= 0.01 * factor.sd + 1e3 * rounding.noise[factor.columns]
-    return set(factor.columns[small].tolist())
-
-
-def _is_explained(factor: Factor, place: int, rounding: Rounding) -> bool:
-    root = factor.root
-    recipe = np.append(solve_triangle(root[:place, :place], root[:place, [place]]), -1)
-    noise = rounding.noise[factor.columns[: place + 1]]
-    return bool(is_redundant(abs(root[place, place]), recipe, noise))
-
-
-def independent_part(wide: Factor, rounding: Rounding, rank: int) -> Factor:
-    """Find the first independent columns of wide data, a window at a time, so as to avoid n³."""
-    places, size = np.arange(0), len(wide.root)
-    factor = wide.select(places).triangular()
-    for start in range(0, len(wide.columns), size):
-        if len(places) >= rank:
-            break
-        window = np.append(places, np.arange(start, min(start + size, len(wide.columns))))
-        factor = without_redundant(wide.select(window).triangular(), rounding)
-        places = np.searchsorted(wide.columns, factor.columns)
-    return factor if len(places) <= rank else wide.select(places[:rank]).triangular()
+            recipes[column] = recipe, length
+    return recipes, doubtful

@@ -60,7 +60,9 @@ def refined(
     for _ in range(_MAX_ROUNDS):
         pull, mean_square = _residual_moments(theta, factor, basis, source, units)
         target = solve_triangle(factor.root, pull[1:] * units, transposed=True)
-        leftover = dataclasses.replace(factor, target=target, rest=np.zeros_like(factor.rest))
+        leftover = dataclasses.replace(
+            factor, target=target, residual_variance=np.zeros_like(factor.residual_variance)
+        )
         bias = pull[:1] * problem.intercept
         correction = np.concatenate([bias, solve(Problem(leftover)).slopes * units])
         theta += TwoFloat.of(correction)
@@ -91,7 +93,7 @@ def _residual_moments(
     theta: TwoFloat, factor: Factor, basis: Basis, source: Source, units: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give the mean of residual × column, which is −∇J, and of the squared residual."""
-    pull, squares, weight = None, np.zeros_like(factor.rest), 0.0
+    pull, squares, weight = None, np.zeros_like(factor.residual_variance), 0.0
     for x, y, weights in _blocks(source):
         ones = TwoFloat.of(np.ones((1, len(x))))
         columns = Sliced(TwoFloat.concatenate([ones, _centred(x, factor, basis).scaled(1 / units)]))
@@ -114,5 +116,7 @@ def _centred(x: np.ndarray, factor: Factor, basis: Basis) -> TwoFloat:
 
 
 def _blocks(source: Source) -> Iterator[Rows]:
-    blocks = (block.present() for chunk in source.chunks() for block in chunk.blocks(_BLOCK_ROWS))
+    blocks = (
+        block.present() for chunk in source.checked_chunks() for block in chunk.blocks(_BLOCK_ROWS)
+    )
     return (block for block in blocks if len(block.x))

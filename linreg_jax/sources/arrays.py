@@ -19,35 +19,27 @@ KEPT_BYTES = 1 << 26
 
 
 class _Numeric(Source):
-    def _describe(self, first: tuple[Rows, bool] | None) -> bool:
-        """Learn the columns from the first rows. Tell whether they copy another process's."""
+    def _describe(self, first: tuple[Rows, bool] | None) -> None:
+        """Learn the columns from the first rows of each process."""
         form = None
         if first is not None:
             (x, y, _), one_target = first
-            single_input = x.dtype.kind in "fV" and x.dtype.itemsize < 8
             if not isinstance(x, np.ndarray):
                 self.device = next(iter(x.sharding.device_set))
                 self.is_global = not x.is_fully_addressable
-            single_pass = self.device is not None and passes.block_dtype(self.device) == np.float32
-            form = [x.shape[1], [] if one_target else [y.shape[1]]], single_input, single_pass
+            is_single = self.device is not None and passes.block_dtype(self.device) == np.float32
+            form = [x.shape[1], [] if one_target else [y.shape[1]]], is_single
 
         forms = [theirs for theirs in hosts.gather(lambda: form) if theirs]
         if not forms:
             raise ValueError("There are no rows to fit.")
-        shapes, single_inputs, single_passes = zip(*forms, strict=True)
+        shapes, singles = zip(*forms, strict=True)
         if any(shape != shapes[0] for shape in shapes):
             raise ValueError("The processes have different numbers of columns.")
         features, targets = shapes[0]
         self.schema = Schema.for_arrays(Terms(features).count, tuple(targets))
         self.one_target = not targets
-        self.input_eps = np.full(features, SINGLE_EPS if any(single_inputs) else EPS)
-        self.working_eps = SINGLE_EPS if any(single_passes) else EPS
-        return not self.is_global and hosts.is_copy(lambda: _glimpse(first[0]) if first else b"")
-
-
-def _glimpse(rows: Rows) -> bytes:
-    sample = rows.take(slice(None, None, len(rows.x) // 1000 + 1)).apply(np.asarray)
-    return b"%d" % len(rows.x) + b"".join(a.tobytes() for a in sample if a is not None)
+        self.working_eps = SINGLE_EPS if any(singles) else EPS
 
 
 class Arrays(_Numeric):
@@ -55,8 +47,8 @@ class Arrays(_Numeric):
 
     def __init__(self, x: Any, y: Any, weights: Any) -> None:
         rows, one_target = hosts.together(lambda: checked_rows(x, y, weights))
-        is_copy = self._describe((rows, one_target) if len(rows.x) else None)
-        self._chunks = [rows] if len(rows.x) and not is_copy else []
+        self._describe((rows, one_target) if len(rows.x) else None)
+        self._chunks = [rows] if len(rows.x) else []
 
     def chunks(self) -> Iterator[Rows]:
         return iter(self._chunks)
@@ -65,24 +57,24 @@ class Arrays(_Numeric):
 class Stream(_Numeric):
     """Batches of (x, y) or (x, y, weights), or a function that gives them afresh."""
 
+    may_change = True
+
     def __init__(self, batches: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
         self._batches = batches
         self._kept: list[Rows] | None = []
         self._first: tuple[Rows, bool] | None = None
-        self._count: int | None = None
         self._unread = self._read()
-        head, _ = hosts.together(lambda: self.head(0))
-        if self._describe(None if self._first is None else (head[0], self._first[1])):
-            self._kept, self._unread = [], iter([])
+        self.head(0)
+        self._describe(self._first)
 
     @property
     def rereadable(self) -> bool:
         again = self._kept is not None or not isinstance(self._batches, Iterator)
         return all(hosts.gather(lambda: again))
 
-    def head(self, rows: float) -> tuple[list[Rows], bool]:
+    def _first_chunks(self, rows: float) -> tuple[list[Rows], bool]:
         if self._kept is None:
-            return super().head(rows)
+            return super()._first_chunks(rows)
         taken, whole = take_rows(itertools.chain(self._kept, self._unread), rows)
         self._kept = max(self._kept, taken, key=len)
         return taken, whole
@@ -101,22 +93,16 @@ class Stream(_Numeric):
     def _read(self) -> Iterator[Rows]:
         """Join small batches into blocks."""
         waiting: list[Rows] = []
-        count = held = 0
+        held = 0
         for rows in self._checked():
             waiting.append(rows)
-            count, held = count + len(rows.x), held + len(rows.x)
+            held += len(rows.x)
             is_full = held >= passes.block_rows(rows.x.shape[1] + rows.y.shape[1])
             if is_full or not isinstance(rows.x, np.ndarray):
                 yield joined(waiting)
                 waiting, held = [], 0
         if waiting:
             yield joined(waiting)
-        if self._count not in (None, count):
-            raise ValueError(
-                f"This fit needs a second pass, but the stream gave {count:,} rows after giving "
-                f"{self._count:,}. Pass a function that returns the same batches each time."
-            )
-        self._count = count
 
     def _checked(self) -> Iterator[Rows]:
         batches = self._batches if isinstance(self._batches, Iterable) else self._batches()

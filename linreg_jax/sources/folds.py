@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from linreg_jax.core import passes, threads
+from linreg_jax.core import passes
 from linreg_jax.core.arrays import Rows
-from linreg_jax.core.moments import Moments, merge
-from linreg_jax.data.pipeline import overlapped
-from linreg_jax.sources import checks, hosts
-from linreg_jax.sources.source import Source, checked_moments, with_starts
+from linreg_jax.core.moments import Moments
+from linreg_jax.sources import checks
+from linreg_jax.sources.source import Source, reduce_chunk
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,17 +24,13 @@ class Folds:
 
     @classmethod
     def ordered(cls, count: int, source: Source) -> "Folds":
-        def rows() -> int:
-            return sum(len(chunk.x) for chunk in source.chunks())
+        def rows_of_each_host() -> list[int]:
+            return [rows or 0 for rows in source.fold_on_each_host(lambda _, chunk: len(chunk.x))]
 
-        counts = hosts.gather(rows)
-        while not source.settle():
-            counts = hosts.gather(rows)
-        if not source.rereadable:
-            raise ValueError(
-                "Ordered folds need the number of rows first, and this data can be read only once. "
-                "Use shuffled folds, or pass a function that returns the batches afresh."
-            )
+        counts = rows_of_each_host()
+        while not source.confirm_schema():
+            counts = rows_of_each_host()
+        source.require_passes("Ordered folds count the rows first, so they need")
         counts = counts[:1] if source.is_global else counts
         size, extra = divmod(sum(counts), count)
         before = sum(counts[: jax.process_index()]) if len(counts) > 1 else 0
@@ -46,12 +41,35 @@ class Folds:
         if self.ends is not None:
             return np.searchsorted(self.ends, positions.astype(np.int64), side="right")
         # Each run of `count` rows is dealt round the folds from a random one, so they stay even.
-        noise = positions // np.uint64(self.count) + np.uint64(
-            self.seed * 0x9E3779B97F4A7C15 % 2**64
-        )
+        turns = self._turns(positions // np.uint64(self.count))
+        return ((positions + turns) % np.uint64(self.count)).astype(np.intp)
+
+    def members(self, fold: int, start: int, rows: int) -> np.ndarray:
+        """List one random fold's rows among those from `start`, at the cost of those alone."""
+        runs = np.arange(start // self.count, (start + rows - 1) // self.count + 1)
+        turns = self._turns(runs.astype(np.uint64)).astype(np.intp)
+        places = runs * self.count + (fold - turns) % self.count - start
+        return places[(places >= 0) & (places < rows)]
+
+    def _turns(self, runs: np.ndarray) -> np.ndarray:
+        noise = runs + np.uint64(self.seed * 0x9E3779B97F4A7C15 % 2**64)
         for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
             noise = (noise ^ (noise >> np.uint64(30))) * np.uint64(multiplier)
-        return ((positions + (noise >> np.uint64(32))) % np.uint64(self.count)).astype(np.intp)
+        return noise >> np.uint64(32)
+
+    def split(self, start: int, chunk: Rows) -> Iterator[tuple[int, Rows]]:
+        """Give each fold's rows of a chunk. On a device they stay put, and the others weigh 0."""
+        labels = self.of(start, len(chunk.x)).astype(np.uint16)
+        order, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
+        for fold, chosen in enumerate(np.split(order, np.cumsum(counts[:-1]))):
+            if not len(chosen):
+                continue
+            if not isinstance(chunk.x, np.ndarray):
+                weights = 1 if chunk.weights is None else chunk.weights
+                yield fold, chunk._replace(weights=weights * (labels == fold))
+            else:
+                in_a_run = chosen[-1] - chosen[0] == len(chosen) - 1  # which needs no copy
+                yield fold, chunk.take(slice(chosen[0], chosen[-1] + 1) if in_a_run else chosen)
 
 
 def fold_moments(
@@ -59,46 +77,18 @@ def fold_moments(
 ) -> list[list[Moments | None]]:
     """Give the moments of each fold under each job."""
 
-    def reduce(numbered: tuple[int, Rows]) -> list[Moments | None]:
-        start, rows = numbered
-        checks.check_weights(rows, start)
-        labels = folds.of(start, len(rows.x))
-        parts = [_fold(rows, labels == fold) for fold in range(folds.count)]
+    def reduce(start: int, chunk: Rows) -> dict[str, Moments]:
         try:
-            return [
-                checked_moments(0, part, job) if len(part.x) else None
-                for job in jobs
-                for part in parts
-            ]
+            return {
+                f"{number} {fold}": reduce_chunk(job, 0, rows)
+                for fold, rows in folds.split(start, chunk)
+                for number, job in enumerate(jobs)
+            }
         except ValueError:
-            checks.check_finite(rows, start)  # says it with the row's true number
+            checks.check_finite(chunk, start)  # says it with the row's true number
             raise
 
-    def local() -> list[Moments | None]:
-        totals: list[Moments | None] = [None] * (len(jobs) * folds.count)
-        for found in overlapped(reduce, _slabs(source, folds.count), min(threads.cores(), 8)):
-            totals = [
-                merge([a, b]) if a and b else a or b for a, b in zip(totals, found, strict=True)
-            ]
-        return totals
-
-    flat = hosts.merged(local)
-    return [flat[i : i + folds.count] for i in range(0, len(flat), folds.count)]
-
-
-def _slabs(source: Source, folds: int) -> Iterator[tuple[int, Rows]]:
-    """Cut host chunks so that each fold gets about a block from each cut."""
-    for start, chunk in with_starts(source.chunks()):
-        if not isinstance(chunk.x, np.ndarray):
-            yield start, chunk
-            continue
-        size = min(folds, 16) * (passes.block_rows(chunk.x.shape[1] + chunk.y.shape[1]) - 1)
-        yield from ((start + first, slab) for first, slab in with_starts(chunk.blocks(size)))
-
-
-def _fold(rows: Rows, members: np.ndarray) -> Rows:
-    if isinstance(rows.x, np.ndarray):
-        chosen = np.flatnonzero(members)
-        in_a_run = len(chosen) and chosen[-1] - chosen[0] == len(chosen) - 1  # which needs no copy
-        return rows.take(slice(chosen[0], chosen[-1] + 1) if in_a_run else chosen)
-    return rows._replace(weights=members if rows.weights is None else rows.weights * members)
+    # Each fold gets about a block from each cut.
+    block = passes.block_rows(len(source.schema.names) + len(source.schema.targets))
+    found = source.fold_chunks(reduce, size=min(folds.count, 16) * (block - 1)) or {}
+    return [[found.get(f"{j} {fold}") for fold in range(folds.count)] for j in range(len(jobs))]

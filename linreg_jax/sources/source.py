@@ -1,7 +1,8 @@
-"""Data in any form, as chunks of rows that reduce to moments."""
+"""Data in any form, as something to fold a sum over. Nothing above it knows of devices or hosts."""
 
 import abc
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,19 @@ import numpy as np
 from linreg_jax.core import passes
 from linreg_jax.core.arrays import EPS, Rows, namespace
 from linreg_jax.core.moments import Moments
+from linreg_jax.core.passes import Pass, Sums
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.pipeline import overlapped
 from linreg_jax.data.schema import Schema
-from linreg_jax.sources import checks, hosts
+from linreg_jax.sources import checks, devices, hosts
+from linreg_jax.sources.fingerprints import Digest, checksum
+from linreg_jax.sources.rounding import evident_rounding
 
 
 class Source(abc.ABC):
     schema: Schema
     one_target: bool
     """Whether results have no axis for the targets."""
-    input_eps: np.ndarray
-    """How coarsely each feature was rounded before we saw it."""
     working_eps = EPS
     """How coarsely a pass rounds."""
     device: Any = None
@@ -29,42 +31,120 @@ class Source(abc.ABC):
     """Whether the features are simply all the other columns of a table."""
     is_global = False
     """Whether the rows are one array that spans the processes."""
+    may_change = False
+    """Whether two passes could give different rows, as files and generators can."""
+    may_be_copy = True
+    """Whether another process may hold the very same rows."""
+    _first_pass: tuple[Schema, int, int] | None = None
+    _copies: list[bool] | None = None
 
     @abc.abstractmethod
     def chunks(self) -> Iterator[Rows]:
-        """Make one pass over this process's rows."""
+        """Read this process's rows."""
 
     @property
     def rereadable(self) -> bool:
         return True
 
-    def settle(self) -> bool:
+    @property
+    def device_name(self) -> str:
+        return "cpu" if self.device is None else self.device.device_kind
+
+    @property
+    def is_local(self) -> bool:
+        """Whether all rows are in NumPy, in this process."""
+        return self.device is None and not hosts.is_distributed()
+
+    def confirm_schema(self) -> bool:
         """Tell whether the schema stood the last full pass. If not, that pass must be repeated."""
         return True
 
     def notes(self) -> Notes:
         return Notes()
 
-    def head(self, rows: float) -> tuple[list[Rows], bool]:
-        """Look at the first chunks until they hold over so many rows. Tell if they never do."""
+    def require_passes(self, purpose: str) -> None:
+        if not self.rereadable:
+            raise ValueError(
+                f"{purpose} a second pass, and this data can be read only once. "
+                "Pass a function that returns the batches afresh."
+            )
+
+    def fold(self, job: Pass) -> Sums:
+        """Make one pass, over all blocks, threads, devices and hosts. No rows give None."""
+        return self.fold_chunks(lambda start, chunk: reduce_chunk(job, start, chunk))
+
+    def fold_chunks(self, reduce: Callable[[int, Rows], Sums], size: int | None = None) -> Sums:
+        """Fold a function of a chunk's position and rows, with host chunks cut to `size` rows."""
+        return passes.merged(self.fold_on_each_host(reduce, size))
+
+    def fold_on_each_host(
+        self, reduce: Callable[[int, Rows], Sums], size: int | None = None
+    ) -> list[Sums]:
+        """Give each process's own sums, or None for one whose rows copy an earlier one's."""
+        may_be_copy = self._copies is None and self.may_be_copy and not self.is_global
+        digest = Digest() if may_be_copy and hosts.is_distributed() else None
+
+        def local() -> list[Any]:
+            numbered = _numbered(self.checked_chunks(digest), size)
+            sums = passes.accumulate(overlapped(lambda item: reduce(*item), numbered, workers=2))
+            return [sums, digest and digest.value]
+
+        sums, digests = zip(*hosts.gather(local), strict=True)
+        if self._copies is None:
+            self._copies = [d is not None and d in digests[:i] for i, d in enumerate(digests)]
+        return [None if is_copy else own for own, is_copy in zip(sums, self._copies, strict=True)]
+
+    def checked_chunks(self, digest: Digest | None = None) -> Iterator[Rows]:
+        """Read this process's rows, and refuse them at the end if an earlier pass saw others."""
+        rows = total = 0
+        for chunk in self.chunks():
+            if self._first_pass is None or self.may_change:
+                checks.check_weights(chunk, rows)
+            if self.may_change:
+                total = (total + checksum(chunk)) % 2**64
+            if digest is not None:
+                digest.add(chunk)
+            rows += len(chunk.x)
+            yield chunk
+        before, self._first_pass = self._first_pass, (self.schema, rows, total)
+        if before is not None and before[0] == self.schema and before[1:] != (rows, total):
+            now = "other values" if rows == before[1] else f"{rows:,} rows after {before[1]:,}"
+            raise ValueError(
+                f"This fit reads the data more than once, and the passes disagree: it gave {now}. "
+                "Fit a copy of a file that is being written, and have a stream give the same "
+                "rows each time."
+            )
+
+    def head(self, rows: float) -> "Head":
+        """Read the first chunks of each process, until they hold over so many rows."""
+        chunks, is_whole = hosts.together(lambda: self._first_chunks(rows))
+        return Head(chunks, is_whole and bool(chunks) and not hosts.is_distributed())
+
+    def _first_chunks(self, rows: float) -> tuple[list[Rows], bool]:
         return take_rows(self.chunks(), rows)
 
-    def moments(self, job: passes.Pass, chunks: Iterable[Rows] | None = None) -> Moments | None:
-        """Make one pass, or reduce the given chunks, over all processes."""
 
-        def one(numbered: tuple[int, Rows]) -> Moments:
-            return checked_moments(*numbered, job)
+class Head(Source):
+    """The first rows of another source."""
 
-        def local() -> list[Moments | None]:
-            numbered = with_starts(self.chunks() if chunks is None else chunks)
-            return [passes.accumulate(overlapped(one, numbered, workers=2))]
+    may_be_copy = False
 
-        return hosts.merged(local)[0]
+    def __init__(self, chunks: list[Rows], is_whole: bool) -> None:
+        self._chunks, self.is_whole = chunks, is_whole
+        self.schema = Schema((), (), ())
 
-    def reread(self, job: passes.Pass) -> Moments:
-        moments = self.moments(job)
-        assert moments is not None, "a source must give the same rows on each pass"
-        return moments
+    def chunks(self) -> Iterator[Rows]:
+        return iter(self._chunks)
+
+    def rounding(self, features: int) -> np.ndarray:
+        """Estimate how coarsely each feature was rounded before we saw it."""
+
+        def local() -> np.ndarray:
+            if not self._chunks:
+                return np.full(features, EPS)
+            return evident_rounding(devices.local_rows(self._chunks[0].x, 16))
+
+        return np.max(hosts.gather(local), axis=0)
 
 
 class GivenMoments(Source):
@@ -77,27 +157,36 @@ class GivenMoments(Source):
     def rereadable(self) -> bool:
         return False
 
+    def require_passes(self, purpose: str) -> None:
+        raise ValueError(f"{purpose} the rows themselves, which moments do not hold.")
+
     def chunks(self) -> Iterator[Rows]:
         raise ValueError("This needs the rows themselves, which moments do not hold.")
 
 
-def checked_moments(start: int, rows: Rows, job: passes.Pass) -> Moments:
-    checks.check_weights(rows, start)
-    reduce = passes.host_moments if isinstance(rows.x, np.ndarray) else passes.device_moments
-    moments = reduce(rows, job)
-    if not np.isfinite(moments.sums).all():
-        checks.check_finite(rows, start)
-    return moments
+def reduce_chunk(job: Pass, start: int, chunk: Rows) -> Sums:
+    if isinstance(chunk.x, np.ndarray):
+        sums = passes.host_moments(chunk, job)
+    elif job.is_traceable:
+        sums = passes.device_moments(chunk, job)
+    else:
+        blocks = devices.host_blocks(chunk)
+        sums = passes.accumulate(passes.host_moments(block, job) for _, block in blocks)
+    if isinstance(sums, Moments) and not np.isfinite(sums.sums).all():
+        checks.check_finite(chunk, start)
+    return sums
 
 
-def with_starts(chunks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
+def _numbered(chunks: Iterable[Rows], size: int | None) -> Iterator[tuple[int, Rows]]:
     start = 0
     for chunk in chunks:
-        yield start, chunk
-        start += len(chunk.x)
+        for piece in chunk.blocks(size) if size and isinstance(chunk.x, np.ndarray) else [chunk]:
+            yield start, piece
+            start += len(piece.x)
 
 
-def take_rows(chunks: Iterator[Rows], rows: float) -> tuple[list[Rows], bool]:
+def take_rows(chunks: Iterator[Rows], rows: float = math.inf) -> tuple[list[Rows], bool]:
+    """Take chunks until they hold over so many rows. Also tell whether they ran out first."""
     taken = []
     for chunk in chunks:
         taken.append(chunk)

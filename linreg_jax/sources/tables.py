@@ -29,6 +29,7 @@ class Tables(Source):
     ) -> None:
         self.one_target = np.ndim(y) == 0 or (np.ndim(y) == 1 and not _are_names(y))
         self.chooses_features = not request.features
+        self.may_change = any(isinstance(part, str | os.PathLike) for part in parts)
         parts, y, weights = hosts.together(lambda: _with_named_columns(parts, y, weights))
         if all(hosts.gather(lambda: not any(isinstance(part, Frame) for part in parts))):
             parts = hosts.share_of(parts)
@@ -41,7 +42,7 @@ class Tables(Source):
     def chunks(self) -> Iterator[Rows]:
         return (Rows(*chunk) for chunk in self._table.chunks())
 
-    def settle(self) -> bool:
+    def confirm_schema(self) -> bool:
         stood = self._table.settle()
         self.schema, single = self._table.plan.schema, self._table.single_precision
         coarse = {f.name for f in self.schema.features if single.intersection(f.columns)}

@@ -1,0 +1,45 @@
+"""Read rows from a device, for the few jobs that cannot run there."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from linreg_jax.core.arrays import AnyArray, Rows
+from linreg_jax.core.passes import sharded_by_rows
+
+_BLOCK_VALUES = 1 << 21
+
+
+def host_blocks(chunk: Rows) -> Iterator[tuple[int, Rows]]:
+    """Give this process's rows of a chunk in NumPy, a block at a time, each with its position."""
+    size = _BLOCK_VALUES // (chunk.x.shape[1] + chunk.y.shape[1]) + 1
+    for start, shard in shards(chunk):
+        for first in range(0, len(shard.x), size):
+            yield start + first, to_host(shard, slice(first, first + size))
+
+
+def shards(chunk: Rows) -> Iterator[tuple[int, Rows]]:
+    """Give the whole rows that each of this process's devices holds, and their position."""
+    if isinstance(chunk.x, np.ndarray):
+        yield 0, chunk
+        return
+    with jax.enable_x64(True):
+        chunk = sharded_by_rows(chunk)
+    for x, y, *weights in zip(*(a.addressable_shards for a in chunk if a is not None), strict=True):
+        if x.replica_id == 0:
+            yield x.index[0].start or 0, Rows(*(shard.data for shard in (x, y, *weights)))
+
+
+def to_host(shard: Rows, index: AnyArray) -> Rows:
+    if isinstance(shard.x, np.ndarray):
+        return shard.take(index)
+    with jax.enable_x64(True), jax.set_mesh(None):
+        return shard.take(index).apply(np.asarray)
+
+
+def local_rows(x: AnyArray, count: int) -> np.ndarray:
+    """Give about so many rows of x, spread over the first shard that this process holds."""
+    for _, shard in shards(Rows(x, x)):
+        return to_host(shard, slice(None, None, len(shard.x) // count + 1)).x
+    return np.empty((0, x.shape[1]))

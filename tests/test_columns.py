@@ -185,7 +185,7 @@ def test_without_an_intercept_every_level_has_a_term():
 
 def test_dates_say_their_range_and_point_out_what_is_far_from_it():
     model = lj.fit({"t": ["15/01/55", "15/01/85", "15/01/90"], "y": [1, 2, 4]}, "y", features="t")
-    assert "from 1985-01-15 to 2055-01-15" in notes(model)
+    assert "from 1955-01-15 to 1990-01-15" in notes(model)
     with pytest.warns(lj.FitWarning, match="far outside"):
         model.predict({"t": ["2200-01-01"]})
 

@@ -1,8 +1,10 @@
 """One batch of one column, as numbers and as text."""
 
 import dataclasses
+import datetime
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ from linreg_jax.data import dates, numbers
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading
 from linreg_jax.data.part import Batch
+from linreg_jax.data.schema import Schema
 
 _PADDING = " \0\t\r\n\u00a0\u200b\ufeff"
 _MARK_SAMPLE_ROWS = 500
@@ -37,7 +40,7 @@ class Cells:
     @property
     def spellings(self) -> tuple[pa.Array, np.ndarray]:
         """The distinct texts, and each cell's place among them."""
-        self.distinct = self.distinct or _distinct(self.raw)
+        self.distinct = self.distinct or _distinct(self.raw, pa.array([], pa.string()))
         return self.distinct
 
     def text(self, index: int) -> str:
@@ -49,26 +52,33 @@ class Cells:
         seen = np.flatnonzero(counts)[:limit]
         return dict(zip(spellings.take(seen).to_pylist(), counts[seen].tolist(), strict=True))
 
-    def days(self, order: str | None) -> np.ndarray:
+    @property
+    def is_text(self) -> bool:
+        return _is_text(self.raw.type)
+
+    def days(self, order: str | None, first_year: int) -> np.ndarray:
         """Count days since 1970. It is NaN where a cell is missing or is not a date."""
         if self.declared == "date":
             return self.numbers
         spellings, codes = self.spellings
         present = np.unique(codes[~self.missing])
         days = np.full(len(spellings), np.nan)
-        days[present] = dates.written_days(spellings.take(present), order)
+        days[present] = dates.written_days(spellings.take(present), order, first_year)
         return days[codes]
 
 
 class CellReader:
     """Reads the columns of one part, with the decimal marks that its first rows show."""
 
-    def __init__(self, first: Batch, reading: Reading, doubt_points: bool) -> None:
+    def __init__(self, first: Batch, reading: Reading, fitted: Schema | None) -> None:
+        """Prepare to read. The columns of a `fitted` schema are read as they were then."""
         tokens = [str(token).strip() for token in reading.na]
+        self._tokens = pa.array(tokens, pa.string())
         self._missing = pa.array([*numbers.MISSING, *tokens], pa.string())
         self._codes = np.array([value for token in tokens for value in _as_number(token)])
         self._label, self._decimal = first.part.label, reading.decimal
-        self._natural = None if doubt_points else first.part.natural_mark
+        self._fitted = {} if fitted is None else fitted.by_name
+        self._natural = None if fitted and fitted.decimal_commas else first.part.natural_mark
         self._assumed: list[str] = []
         self._marks = {} if reading.decimal else self._find_marks(first)
         self.decimal_commas = "," in (self._decimal, *self._marks.values())
@@ -83,14 +93,14 @@ class CellReader:
         samples = {
             name: [cell for cell in column[:rows].to_pylist() if cell]
             for name, column in first.columns.items()
-            if _is_text(column.type)
+            if _is_text(column.type) and name not in first.part.partition
         }
         own = {name: numbers.evident_mark(cells) for name, cells in samples.items()}
         shown = {own[name] for name in samples if numbers.mostly_numeric(samples[name][:20])} - {
             None
         }
         usual = shown.pop() if len(shown) == 1 else None if shown else self._natural
-        marks = {}
+        marks: dict[str, str | None] = dict.fromkeys(first.part.partition, ".")
         for name, cells in samples.items():
             doubtful = not own[name] and usual != "," and numbers.looks_grouped(cells)
             marks[name] = own[name] or (None if doubtful else usual)
@@ -105,9 +115,11 @@ class CellReader:
     def read(self, batch: Batch, name: str) -> Cells:
         raw = batch.columns[name]
         raw = raw.storage if isinstance(raw.type, pa.BaseExtensionType) else raw
-        kind = raw.type
+        kind, fitted = raw.type, self._fitted.get(name)
         if pa.types.is_dictionary(kind):
-            return dataclasses.replace(self._of_words(raw, "."), declared="category")
+            return self._of_levels(raw) if not fitted or fitted.exact else self._of_words(raw, ".")
+        if fitted and fitted.exact and not pa.types.is_nested(kind):
+            return self._of_words(_spelled(raw), ".", fitted.labels)
         if pa.types.is_date(kind) or pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
             days, declared = dates.typed_days(raw), None if pa.types.is_duration(kind) else "date"
             return Cells(raw, days, np.isnan(days), declared=declared)
@@ -118,6 +130,12 @@ class CellReader:
         except pa.ArrowException:
             nothing = np.full(len(raw), np.nan)
             return Cells(raw, nothing, np.zeros(len(raw), bool), declared="nested")
+
+    def _of_levels(self, raw: pa.Array) -> Cells:
+        """Take a declared category as it stands. Only the user can call a level missing."""
+        levels = _spelled(raw)
+        cells = self._of_words(levels, ".", keep=levels.dictionary.drop_null())
+        return dataclasses.replace(cells, declared="category")
 
     def _of_numbers(self, raw: pa.Array, parsed: pa.Array) -> Cells:
         values = parsed.to_numpy(zero_copy_only=False)
@@ -139,26 +157,35 @@ class CellReader:
                 continue
             if (parsed := numbers.plain_numbers(prepared := prepare(text), mark)) is not None:
                 return self._of_numbers(prepared, parsed)
-        return self._of_words(text, mark)
+        return self._of_words(text, mark, durations=name in batch.part.durations)
 
     def _tidied(self, text: pa.Array) -> pa.Array:
         text = pc.utf8_trim(text, _PADDING)
         return pc.if_else(pc.is_in(text, self._missing), pa.scalar(None, text.type), text)
 
-    def _of_words(self, raw: pa.Array, mark: str) -> Cells:
-        """Read each distinct spelling once."""
-        spellings, codes = _distinct(raw)
+    def _of_words(
+        self, raw: pa.Array, mark: str, keep: Sequence[str] = (), durations: bool = False
+    ) -> Cells:
+        """Read each distinct spelling once. Those to `keep` are not trimmed or taken as missing."""
+        kept = pa.array(keep, pa.string())
+        spellings, codes = _distinct(raw, kept)
         values, units = numbers.written_numbers(spellings, mark)
-        missing = pc.is_in(spellings, self._missing).to_numpy(zero_copy_only=False)
-        missing |= np.isin(values, self._codes)
+        if durations:
+            days = np.array(list(map(dates.duration_days, spellings.to_pylist())))
+            values, units[~np.isnan(days)] = np.fmax(values, days), numbers.DURATION
+        missing = _among(spellings, self._missing) & ~_among(spellings, kept)
+        missing |= _among(spellings, self._tokens) | np.isin(values, self._codes)
         values[missing] = np.nan
-        words = (np.isnan(values) & ~missing)[codes]
+        absent = missing[codes]
+        if pc.any(pc.equal(kept, "")).as_py():  # a null is spelled the same
+            absent |= raw.is_null().to_numpy(zero_copy_only=False)
+        words = np.isnan(values)[codes] & ~absent
         firsts = {
             unit: int(((units == unit) & ~np.isnan(values))[codes].argmax())
             for unit in set(units[~np.isnan(values)])
         }
         found = words if words.any() else None
-        return Cells(raw, values[codes], missing[codes], found, firsts, distinct=(spellings, codes))
+        return Cells(raw, values[codes], absent, found, firsts, distinct=(spellings, codes))
 
     def _late_mark(self, text: pa.Array, batch: Batch, name: str) -> str:
         """Settle the mark of a column in which the first rows did not show it."""
@@ -194,12 +221,31 @@ def _none_of(size: int) -> np.ndarray:
     return mask
 
 
-def _distinct(raw: pa.Array) -> tuple[pa.Array, np.ndarray]:
+def _among(texts: pa.Array, others: pa.Array) -> np.ndarray:
+    return pc.is_in(texts, others).to_numpy(zero_copy_only=False)
+
+
+def _spelled(raw: pa.Array) -> pa.DictionaryArray:
+    """Write levels of any type as pandas does, so that every kind of frame gives the same."""
+    encoded = raw if pa.types.is_dictionary(raw.type) else raw.dictionary_encode()
+    levels = encoded.dictionary
+    if not _is_text(levels.type):
+        levels = pa.array(list(map(_level_text, levels.to_pylist())))
+    return pa.DictionaryArray.from_arrays(encoded.indices, _as(levels, pa.string()))
+
+
+def _level_text(level: object) -> str | None:
+    if type(level) is datetime.timedelta:
+        return f"{level.days} days {(datetime.datetime.min + level % datetime.timedelta(1)).time()}"
+    return None if level is None or level != level else str(level)
+
+
+def _distinct(raw: pa.Array, keep: pa.Array) -> tuple[pa.Array, np.ndarray]:
     encoded = raw if pa.types.is_dictionary(raw.type) else raw.dictionary_encode()
     texts = pa.concat_arrays([_as(encoded.dictionary, pa.string()).fill_null(""), pa.array([""])])
     # A quote after a space, as in `1, "yes"`, is left on the cell by the parser.
     bare = pc.replace_substring_regex(pc.utf8_trim(texts, _PADDING), r'^"\s*(.*?)\s*"$', r"\1")
-    merged = bare.dictionary_encode()
+    merged = pc.if_else(pc.is_in(texts, keep), texts, bare).dictionary_encode()
     places = _as(encoded.indices, pa.int64()).fill_null(len(texts) - 1).to_numpy()
     return merged.dictionary, merged.indices.to_numpy().astype(np.intp)[places]
 

@@ -5,10 +5,12 @@ import re
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 ORDERS = ("dmy", "mdy")
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_WEEKDAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]
 _MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
 _DAY = r"(?:0?[1-9]|[12]\d|3[01])"
 _YEAR = r"(?:\d{4}|\d\d)"
@@ -24,10 +26,14 @@ _DATE = "|".join(
     ]
 )
 _TIME = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(?:z|utc|([-+])(\d\d):?(\d\d)?)?"
-PATTERN = rf"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({_DATE})(?:,?[t ]{_TIME})?$"
+_WEEKDAY = rf"(?:(?:{'|'.join(_WEEKDAYS)})[a-z]*,? )?"
+PATTERN = rf"(?i)^{_WEEKDAY}({_DATE})(?:,?[t ]{_TIME})?$"
+_SHORT_YEAR = rf"(?i)^{_WEEKDAY}\d\d?[-/. ](?:\d\d?|{_MONTH})[-/. ](?P<year>\d\d)(?:\D|$)"
 
 _WRITTEN = re.compile(PATTERN, re.ASCII)
 _EPOCH = datetime.date(1970, 1, 1)
+_DURATION = re.compile(r"(?:(-?\d+) days?, )?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)")
+_PERIOD_UNITS = {"min": "m", "T": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
@@ -39,19 +45,59 @@ def typed_days(array: pa.Array) -> np.ndarray:
     return ticks.to_numpy(zero_copy_only=False) / _PER_DAY[array.type.unit]
 
 
-def written_days(text: pa.Array, order: str | None) -> np.ndarray:
+def duration_days(cell: str) -> float:
+    """Read a duration as Python writes it, or give NaN.
+
+    >>> duration_days("1 day, 6:00:00")
+    1.25
+    """
+    if not (match := _DURATION.fullmatch(cell)):
+        return np.nan
+    days, hours, minutes, seconds = map(float, match.groups("0"))
+    return days + ((hours * 60 + minutes) * 60 + seconds) / 86_400
+
+
+def period_starts(ordinals: pa.Array, frequency: str) -> pa.Array:
+    """Give the start of each of pandas's periods, which it stores by their number since 1970."""
+    unit, _, end = frequency.lstrip("0123456789").partition("-")
+    if unit in ("Y", "A", "Q"):
+        unit, step, shift = "M", 3 if unit == "Q" else 12, _MONTHS.index(end.lower()) - 11
+    elif unit == "W":
+        unit, step, shift = "D", 7, _WEEKDAYS.index(end.lower()) - 10
+    else:
+        unit, step, shift = _PERIOD_UNITS.get(unit, unit), 1, 0
+    ticks = ordinals.fill_null(0).to_numpy() * step + shift
+    if unit == "B":
+        unit, ticks = "D", np.busday_offset(_EPOCH, ticks)
+    starts = ticks.astype(f"datetime64[{unit}]").astype("datetime64[us]")
+    return pa.array(starts, mask=ordinals.is_null().to_numpy(zero_copy_only=False))
+
+
+def short_years(text: pa.Array) -> np.ndarray:
+    """Give each date's year if that has two digits, and else -1."""
+    years = pc.struct_field(pc.extract_regex(text, _SHORT_YEAR), "year")
+    return years.cast(pa.int8()).fill_null(-1).to_numpy()
+
+
+def full_year(short: int, first_year: int) -> int:
+    return first_year + (short - first_year) % 100
+
+
+def written_days(text: pa.Array, order: str | None, first_year: int) -> np.ndarray:
     """Count the days of each cell. It is NaN where that is no date, or depends on an open order."""
     try:
         return typed_days(text.cast(pa.timestamp("us")))
     except pa.ArrowInvalid:
         cells = text.to_pylist()
     if order is not None:
-        return np.array([_days(cell, order) for cell in cells])
-    day_first, month_first = (np.array([_days(cell, o) for cell in cells]) for o in ORDERS)
+        return np.array([_days(cell, order, first_year) for cell in cells])
+    day_first, month_first = (
+        np.array([_days(cell, o, first_year) for cell in cells]) for o in ORDERS
+    )
     return np.where(abs(day_first - month_first) > 0, np.nan, np.fmax(day_first, month_first))
 
 
-def _days(cell: str, order: str) -> float:
+def _days(cell: str, order: str, first_year: int) -> float:
     if not (match := _WRITTEN.match(cell)):
         return np.nan
     date, hour, minute, second, half, zone, zone_hours, zone_minutes = match.groups()
@@ -62,10 +108,10 @@ def _days(cell: str, order: str) -> float:
         month, day, year = first, middle, last
     else:
         day, month, year = first, middle, last
-    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
+    year_number = int(year) if len(year) == 4 else full_year(int(year), first_year)
     month_number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
     try:
-        days = (datetime.date(century + int(year), month_number, int(day)) - _EPOCH).days
+        days = (datetime.date(year_number, month_number, int(day)) - _EPOCH).days
     except ValueError:
         return np.nan
     hours = int(hour or 0) if half is None else int(hour) % 12 + 12 * (half.lower() == "pm")

@@ -10,7 +10,7 @@ from linreg_jax.data.cells import Cells
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.messages import listed, quoted
 from linreg_jax.data.part import Batch
-from linreg_jax.data.schema import Column, Schema, level_key
+from linreg_jax.data.schema import Column, Schema
 
 _CHUNK_VALUES = 1 << 22
 
@@ -86,12 +86,11 @@ def _values(
 ) -> np.ndarray:
     if column.kind == "category":
         spellings, codes = cells.spellings
-        numbers = {level: number for number, level in enumerate(column.levels)}
-        keys = map(level_key, spellings.to_pylist())
-        values = np.array([numbers.get(key, np.nan) for key in keys])[codes]
+        numbers = column.level_numbers(spellings.to_pylist(), cells.declared == "category")
+        values = np.array(numbers, np.float64)[codes]
         problem = f"is not a level that was fitted. Those are {listed(column.labels)}"
     elif column.kind == "date":
-        values = cells.days(column.date_order)
+        values = cells.days(column.date_order, column.first_year)
         problem = "is not a date, or its order is unclear. Write it as 2024-12-31, or see --dates"
     else:
         values, problem = cells.numbers, "is not a finite number. Correct it, or pass it to --na"

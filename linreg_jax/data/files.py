@@ -9,10 +9,11 @@ import weakref
 from collections.abc import Collection
 from pathlib import Path
 
+from linreg_jax.data.expressions import find_column
+from linreg_jax.data.folders import partition_of
 from linreg_jax.data.options import Reading
 from linreg_jax.data.part import Part
 from linreg_jax.data.text import TextFile
-from linreg_jax.data.typed import ParquetFile
 
 
 class Spooled(os.PathLike[str]):
@@ -38,18 +39,24 @@ def rereadable(source: str | os.PathLike[str]) -> str | os.PathLike[str]:
     if source == "-":
         return Spooled(source)
     path = Path(source).expanduser()
-    if path.is_dir():
-        raise ValueError(f"{source} is a folder. Name the files in it.")
     if not path.exists():
         raise ValueError(f"{source}: there is no such file.")
-    return source if path.is_file() else Spooled(source)
+    return source if path.is_file() or path.is_dir() else Spooled(source)
 
 
 def open_file(source: str | os.PathLike[str], reading: Reading, wanted: Collection[str]) -> Part:
-    label, path = str(source), Path(source).expanduser()
+    part = _by_magic(str(source), Path(source).expanduser(), reading, wanted)
+    in_path = partition_of(source)
+    part.partition = {k: v for k, v in in_path.items() if find_column(k, part.names) is None}
+    return part
+
+
+def _by_magic(label: str, path: Path, reading: Reading, wanted: Collection[str]) -> Part:
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
+        from linreg_jax.data.parquet import ParquetFile
+
         return ParquetFile(label, path)
     if magic == b"PK\x03\x04":
         from linreg_jax.data.workbook import Workbook

@@ -25,7 +25,7 @@ class Inputs:
             schema = dataclasses.replace(schema, columns=tuple(columns))
         self._schema, self._names = schema, [column.name for column in schema.columns]
         reading = reading.also_missing(schema.na)
-        self._reader = Reader(sources, reading, self._names, doubt_points=schema.decimal_commas)
+        self._reader = Reader(sources, reading, self._names, fitted=schema)
         self._incomplete = 0
         self._far: Counter[str] = Counter()
         self._first_far: dict[str, tuple[Batch, int, float]] = {}

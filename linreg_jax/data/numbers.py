@@ -13,6 +13,7 @@ MISSING = (
     *("NaN", "nan", "NAN", "null", "NULL", "Null"),
 )
 TRUTH = "true/false"
+DURATION = "duration"
 
 _SPACES = " \u00a0\u202f\u2009'’"
 _CURRENCY = "[$€£¥₹]"

@@ -19,6 +19,8 @@ class Reading:
     """The order in a date such as 01/02/2024: "dmy" or "mdy"."""
     header: bool | None = None
     sheet: str | None = None
+    spellings: str | None = None
+    """Whether to "merge" spellings such as ab and AB into one level, or "keep" them apart."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "na", as_names(self.na))
@@ -26,6 +28,8 @@ class Reading:
             raise ValueError(f'decimal is {self.decimal!r}. Choose "." or ",".')
         if self.dates not in (None, "dmy", "mdy"):
             raise ValueError(f'dates is {self.dates!r}. Choose "dmy" or "mdy".')
+        if self.spellings not in (None, "merge", "keep"):
+            raise ValueError(f'spellings is {self.spellings!r}. Choose "merge" or "keep".')
         if self.encoding is not None:
             try:
                 codecs.lookup(self.encoding)

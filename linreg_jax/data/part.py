@@ -3,7 +3,7 @@
 import abc
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,12 +33,20 @@ class Part(abc.ABC):
     """Whether people may have edited it, so that it can hold empty rows and totals."""
     natural_mark: str | None = "."
     """The decimal mark to assume where no cell shows it."""
+    pandas_index: Collection[str] = ()
+    """The columns in which pandas stored its index."""
+    partition: Mapping[str, str | None] = {}
+    """More columns, which the file's path gives, each with its one value."""
+    categories: Collection[str] = ()
+    """The columns that the writer declared as categories, where their type does not say so."""
+    durations: Collection[str] = ()
+    """The columns of text that stands for stored durations."""
 
     def __init__(
         self, label: str, header: Sequence[str], notes: Sequence[str] = (), has_header: bool = True
     ) -> None:
         check_width(label, len(header))
-        self.label, self.notes = label, list(notes)
+        self.label, self.notes, self.has_header = label, list(notes), has_header
         header = [re.sub(r"^Unnamed: \d+$", "", clean_name(name)) for name in header]
         taken: dict[str, int] = {}
         for j, name in enumerate(header):
@@ -56,6 +64,16 @@ class Part(abc.ABC):
     def header_place(self) -> str:
         return self.label
 
+    def with_partition(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
+        """Yield batches, with the wanted columns of the path too."""
+        stored = [name for name in wanted if name not in self.partition]
+        for columns in self.batches(stored or self.names[:1]):
+            size = len(next(iter(columns.values())))
+            for name in self.partition.keys() & wanted:
+                column = pa.repeat(pa.scalar(self.partition[name], pa.string()), size)
+                columns[name] = column.dictionary_encode() if name in self.categories else column
+            yield columns
+
     @abc.abstractmethod
     def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
         """Yield at least the wanted columns, a batch of rows at a time."""
@@ -63,6 +81,17 @@ class Part(abc.ABC):
     def place(self, record: int) -> str:
         """Say where the user finds a record, counting records from 0."""
         return f"{self.label}, row {record + 1}"
+
+
+class Header(NamedTuple):
+    """What is known of a table's columns before its rows are read."""
+
+    columns: list[str]
+    unnamed: list[str]
+    has_header: bool
+    pandas_index: list[str]
+    partition: list[str]
+    """The columns that are only in the files' paths."""
 
 
 class Batch(NamedTuple):
@@ -80,7 +109,7 @@ class Batch(NamedTuple):
 
     def blank(self) -> np.ndarray:
         """Mark the rows in which every cell is empty."""
-        columns = self.columns.values()
+        columns = [array for name, array in self.columns.items() if name not in self.part.partition]
         if not self.part.written or not all(column.null_count for column in columns):
             return np.zeros(self.size, bool)
         empty = (column.is_null().to_numpy(zero_copy_only=False) for column in columns)

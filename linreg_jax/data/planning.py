@@ -4,41 +4,53 @@ import dataclasses
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 
-import numpy as np
-
+from linreg_jax.data import dates, meanings
+from linreg_jax.data.date_columns import date_column
 from linreg_jax.data.expressions import Expression, clean_name, known_column, parse
+from linreg_jax.data.levels import category
 from linreg_jax.data.messages import counted, listed, quoted
-from linreg_jax.data.numbers import TRUTH, looks_numeric
+from linreg_jax.data.notes import Notes
+from linreg_jax.data.numbers import DURATION, TRUTH, looks_numeric
 from linreg_jax.data.options import Reading, Request
+from linreg_jax.data.part import Header
 from linreg_jax.data.schema import Column, Schema, columns_of, level_key
 from linreg_jax.data.survey import Profile, Sighting, Survey
 
 MAX_UNASKED_LEVELS = 100
 
-_IDENTIFIER = re.compile(
-    r"(?i:(.*[ _.-])?(id|uuid)|id[ _.-].*|row[ _]?(names?|number))|.*[a-z]I[dD]"
-)
+_WAY_IN = "Name it with --feature to use it"
+_UNIT_MEANINGS = {"%": "12% as 0.12", TRUTH: "true as 1 and false as 0", DURATION: "as days"}
 
 
 @dataclasses.dataclass
-class Plan:
-    schema: Schema
-    decisions: list[str]
-    """What was done with a column that is used."""
-    cautions: list[str]
-    """What was left out, or looks wrong."""
+class Plan(Notes):
+    """A schema, with what was done with each column, and what was left out or looks wrong."""
+
+    schema: Schema = dataclasses.field(default=Schema((), (), ()))
+    short_years: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    """What each date's years of two digits stand for."""
+
+    def reads_as(self, other: Schema) -> bool:
+        """Tell whether the surveyed rows come out the same under the other schema."""
+        return self.schema == other and all(
+            year == dates.full_year(year, other.by_name[name].first_year)
+            for name, years in self.short_years.items()
+            for year in years
+        )
 
 
 class Planner:
     """Holds the user's request, checked against the table's columns."""
 
     def __init__(
-        self, request: Request, reading: Reading, columns: Sequence[str], unnamed: Sequence[str]
+        self, request: Request, reading: Reading, header: Header, varying: Collection[str]
     ) -> None:
-        self._reading, self._unnamed = reading, unnamed
-        self._leading = set(itertools.takewhile({*unnamed, "index"}.__contains__, columns))
+        """Check the request. Of the columns in the paths, only the `varying` are candidates."""
+        self._reading, self._header, columns = reading, header, header.columns
+        self._unnamed = header.unnamed
+        self._leading = set(itertools.takewhile({*self._unnamed, "index"}.__contains__, columns))
         self._intercept = request.intercept
         self._categorical = {
             known_column(clean_name(name), columns) for name in request.categorical
@@ -54,20 +66,27 @@ class Planner:
         self.chooses = not features
         roles = columns_of([*self.targets, self.weights])
         self.named = {*roles, *columns_of(features), *self._categorical}
-        others = [Expression.of_column(name) for name in columns if name not in roles]
+        spare = {*header.pandas_index, *(set(header.partition) - set(varying))} - self._categorical
+        others = [Expression.of_column(c) for c in columns if c not in roles and c not in spare]
         self._features = [f for f in features or others if f.name not in dropped]
-        self._arithmetic = {*roles, *columns_of([f for f in features if not f.is_column])}
+        self._formulas = {c: f.name for f in self._features if not f.is_column for c in f.columns}
+        self._arithmetic = {*roles, *self._formulas}
         self.needed = columns_of([*self._features, *self.targets, self.weights])
+        if unused := sorted(self._categorical - set(self.needed)):
+            raise ValueError(
+                f"--categorical names {listed(unused)}, which the model does not use. "
+                "Make it a feature with --feature and do not --drop it, or do not name it."
+            )
 
     def may_be_index(self, name: str) -> bool:
-        return name not in self.named and (
-            name in self._leading or bool(_IDENTIFIER.fullmatch(name))
-        )
+        return name not in self.named and (name in self._leading or meanings.is_identifier(name))
 
     def plan(self, survey: Survey, place: Callable[[Sighting], str]) -> Plan:
         if survey.rows == 0:
             raise ValueError("The table has no rows of data.")
-        plan = Plan(Schema((), (), ()), [], [])
+        plan, counter = Plan(), self._row_counter(survey)
+        if index := [n for n in self._header.pandas_index if self.chooses and n not in self.named]:
+            plan.decisions.append(f"Left out the index that pandas stored: {listed(index)}.")
         columns: dict[str, Column] = {}
         for name in self.needed:
             profile = survey.profiles[name]
@@ -78,7 +97,9 @@ class Planner:
                     f"{quoted(total[2])}. Remove it or, if it is data, pass {quoted(name)} to "
                     "--categorical or --drop."
                 )
-            if reason := self._reason_to_leave(name, kind, profile):
+            if name == counter:
+                plan.cautions.append(f"Left out {quoted(name)}: it counts the rows. {_WAY_IN}.")
+            elif reason := self._reason_to_leave(name, kind, profile):
                 if name in self.named:
                     raise ValueError(f"The column {quoted(name)} cannot be used: {reason}.")
                 if kind != "empty" or name not in self._unnamed:
@@ -87,9 +108,11 @@ class Planner:
                 has_baseline = self._intercept or any(
                     c.kind == "category" for c in columns.values()
                 )
-                columns[name] = _category(name, survey.levels.get(name, {}), has_baseline, plan)
+                columns[name] = self._category(name, survey, has_baseline, plan)
             elif kind == "date":
-                columns[name] = self._date(name, profile, place, plan)
+                columns[name], plan.short_years[name] = date_column(
+                    name, profile, self._reading.dates, place, plan
+                )
             else:
                 columns[name] = self._number(name, profile, place, plan)
         features = tuple(f for f in self._features if all(name in columns for name in f.columns))
@@ -100,6 +123,26 @@ class Planner:
             tuple(columns.values()), features, self.targets, self.weights, na, survey.decimal_commas
         )
         return plan
+
+    def _row_counter(self, survey: Survey) -> str | None:
+        """Find a first column that only counts the rows, beside other features."""
+        name = next((c for c in self._header.columns if c not in self._leading), "")
+        if name in self.named or name not in self.needed:
+            return None
+        is_variable = self._header.has_header and re.fullmatch(r"x\d*", name)
+        profile = survey.profiles[name]
+        if (
+            is_variable
+            or profile.declared
+            or profile.words
+            or not meanings.counts_rows(name, profile)
+        ):
+            return None
+        others = {f.name: survey.profiles[f.name] for f in self._features if f.name != name}
+        left = (
+            self._reason_to_leave(c, self._kind(c, found), found) for c, found in others.items()
+        )
+        return None if self.may_be_index(name) or all(left) else name
 
     def _kind(self, name: str, profile: Profile) -> str:
         present = profile.numbers + profile.words
@@ -113,37 +156,57 @@ class Planner:
                     f"{quoted(name)} must be a number here, so it cannot be a category."
                 )
             return "category"
+        if profile.declared == "category" and name in self._formulas:
+            raise ValueError(
+                f"{quoted(name)} is a category, so {quoted(self._formulas[name])} cannot do "
+                "arithmetic on it. For its products with a column, name both as features and pass "
+                "--degree 2. If its levels are amounts, convert it to numbers in the table."
+            )
+        if profile.declared == "category":
+            return "number" if name in self._arithmetic else "category"
         if profile.declared == "date" or 2 * profile.dates > present:
             return "date"
         words = [text for text in profile.spellings if not looks_numeric(text)]
         # A few marks such as "-" or "<5" stand in for numbers, however often they occur.
         marks = profile.numbers and len(words) <= 2 and not any(map(str.isalpha, "".join(words)))
-        is_text = profile.declared == "category" or (2 * profile.words > present and not marks)
-        return "category" if is_text and name not in self._arithmetic else "number"
+        is_text = 2 * profile.words > present and not marks
+        is_category = is_text or (not profile.words and meanings.holds_codes(name, profile))
+        return "category" if is_category and name not in self._arithmetic else "number"
 
     def _reason_to_leave(self, name: str, kind: str, profile: Profile) -> str | None:
         if kind in ("empty", "nested"):
             return "it has no values" if kind == "empty" else "it holds neither numbers nor text"
         if name in self.named:
             return None
-        way_in = "Name it with --feature to use it"
         if kind == "date":
-            return f"it holds dates. {way_in}"
+            return f"it holds dates. {_WAY_IN}"
         if (
             self.may_be_index(name)
             and profile.whole
             and (kind == "number" or name not in self._unnamed)
         ):
             return (
-                f"it is an {'unnamed index' if name in self._unnamed else 'identifier'}. {way_in}"
+                f"it is an {'unnamed index' if name in self._unnamed else 'identifier'}. {_WAY_IN}"
             )
         levels = len(set(map(level_key, profile.spellings)))
         present = profile.numbers + profile.words
+        what = "a category" if profile.declared else "text" if profile.words else "a code"
         if kind == "category" and levels > MAX_UNASKED_LEVELS:
-            return f"it is text with over {MAX_UNASKED_LEVELS} levels. {way_in}"
+            return f"it is {what} with over {MAX_UNASKED_LEVELS} levels. {_WAY_IN}"
         if kind == "category" and (levels > max(present / 2, 5) or levels == present > 2):
-            return f"it is text with {levels} levels in {present} rows. {way_in}"
+            return f"it is {what} with {levels} levels in {present} rows. {_WAY_IN}"
         return None
+
+    def _category(self, name: str, survey: Survey, has_baseline: bool, plan: Plan) -> Column:
+        profile = survey.profiles[name]
+        padded = profile.sightings.get("padded")
+        if padded and not profile.words and name not in self._categorical:
+            plan.decisions.append(
+                f"{quoted(name)}: read as codes, since {quoted(padded[2])} has a leading zero. "
+                f"For one slope, pass --feature {quoted(f'1*{name}')}."
+            )
+        exact = profile.declared == "category" or self._reading.spellings == "keep"
+        return category(name, survey.levels.get(name, {}), exact, has_baseline, plan)
 
     def _number(
         self, name: str, profile: Profile, place: Callable[[Sighting], str], plan: Plan
@@ -163,8 +226,9 @@ class Planner:
                 f"unit as {quoted(one[2])} elsewhere. Write the whole column in one unit."
             )
         for unit in units.keys() - {""}:
-            meaning = {"%": "12% as 0.12", TRUTH: "true as 1 and false as 0"}.get(unit)
-            plan.decisions.append(f"{quoted(name)}: read {meaning or f'without its {unit}'}.")
+            meaning = _UNIT_MEANINGS.get(unit, f"without its {unit}")
+            plan.decisions.append(f"{quoted(name)}: read {meaning}.")
+        self._note_conversion(name, profile, plan)
         for code, count in profile.codes.items():
             gap = max(profile.low - float(code), float(code) - profile.high)
             stands_out = gap > profile.high - profile.low or float(code) < 0 <= profile.low
@@ -173,67 +237,21 @@ class Planner:
                     f"{quoted(name)} has {code} in {counted(count, 'row')}, far from its other "
                     f"values. If that means missing, pass --na={code}."
                 )
-        return Column(name, bounds=_bounds(profile))
+        return Column(name, bounds=profile.bounds)
 
-    def _date(
-        self, name: str, profile: Profile, place: Callable[[Sighting], str], plan: Plan
-    ) -> Column:
-        seen, order = profile.sightings, self._reading.dates
-        order = order or ("dmy" if "not mdy" in seen else "mdy" if "not dmy" in seen else None)
-        if order is None and "either" in seen:
-            raise ValueError(
-                f"{place(seen['either'])}: the date {quoted(seen['either'][2])} in column "
-                f"{quoted(name)} may have its day or its month first. Pass --dates dmy or mdy."
-            )
-        low, high = profile.days.get(order or "dmy") or _bounds(profile)
-        if low > high:  # none is a date in this order, and encoding will name the first
-            return Column(name, "date", date_order=order)
-        first, last = (np.datetime64(int(days // 1), "D") for days in (low, high))
-        plan.decisions.append(
-            f"{quoted(name)}: dates from {first} to {last}, in days since 1970-01-01."
-        )
-        return Column(name, "date", date_order=order, bounds=(low, high))
-
-
-def _bounds(profile: Profile) -> tuple[float, float]:
-    codes = list(map(float, profile.codes))
-    return min([profile.low, *codes]), max([profile.high, *codes])
-
-
-def _category(name: str, spellings: dict[str, int], has_baseline: bool, plan: Plan) -> Column:
-    by_count = sorted(spellings, key=lambda spelling: (spellings[spelling], spelling))
-    commonest = {level_key(spelling): clean_name(spelling) for spelling in by_count}
-    try:
-        levels = sorted(sorted(commonest), key=float)
-    except ValueError:
-        levels = sorted(commonest)
-    labels = [commonest[level] for level in levels]
-    if not has_baseline:
-        plan.decisions.append(f"{quoted(name)}: a category, with a term for each level.")
-    elif len(labels) == 1:
-        plan.cautions.append(
-            f"{quoted(name)} is {quoted(labels[0])} in every row, so it has no term."
-        )
-    elif labels:
-        plan.decisions.append(
-            f"{quoted(name)}: a category, with {listed(labels[1:], 6)} against {quoted(labels[0])}."
-        )
-    if len(labels) > max(sum(spellings.values()) / 2, 3):
-        plan.cautions.append(
-            f"{quoted(name)} has a level for nearly each row, so it fits those exactly."
-        )
-    if errors := [label for label in labels if re.fullmatch(r"#[A-Z/0]+[!?]", label)]:
-        plan.cautions.append(
-            f"{quoted(name)} has {listed(errors)} as a level. If that means missing, see --na."
-        )
-    bare: dict[str, str] = {}
-    for level, label in zip(levels, labels, strict=True):
-        letters = level.strip(".,;:!'\"")
-        if (twin := bare.setdefault(letters, label)) != label:
+    def _note_conversion(self, name: str, profile: Profile, plan: Plan) -> None:
+        """Say where numbers were made of what may not have been meant as numbers."""
+        padded = profile.whole and profile.sightings.get("padded")
+        if padded and name not in self._arithmetic and not meanings.is_time(name):
             plan.cautions.append(
-                f"{quoted(name)} has the levels {listed([twin, label])}. Is one a slip?"
+                f"{quoted(name)} was read as numbers, though {quoted(padded[2])} has a leading "
+                "zero. If they are codes, pass it to --categorical or --drop."
             )
-    return Column(name, "category", tuple(levels), has_baseline, labels=tuple(labels))
+        elif name in self._header.partition:
+            plan.decisions.append(f"{quoted(name)}: read the folders' names as numbers.")
+        elif profile.declared or "text" in profile.sightings:
+            what = "levels" if profile.declared else "text"
+            plan.decisions.append(f"{quoted(name)}: read its {what} as numbers.")
 
 
 def account_for_rows(survey: Survey, plan: Plan) -> None:

@@ -12,6 +12,9 @@ from linreg_jax.data.expressions import Expression, clean_name
 MAX_TABLE_COLUMNS = 50_000
 MAX_LEVELS = 10_000
 
+USUAL_FIRST_YEAR = 1969
+"""Where POSIX starts the years of two digits."""
+
 GIVEN_WEIGHTS = "(weights)"
 """The column that stands for weights which came as an array beside the table."""
 
@@ -21,7 +24,7 @@ class Column:
     name: str
     kind: Literal["number", "date", "category"] = "number"
     levels: tuple[str, ...] = ()
-    """A category's levels, as `level_key` gives them."""
+    """A category's levels, as `level_key` gives them or, if that would merge some, as spelled."""
     has_baseline: bool = True
     """Whether the first level goes without an indicator."""
     date_order: str | None = None
@@ -29,6 +32,22 @@ class Column:
     """Each level in its commonest spelling."""
     bounds: tuple[float, float] | None = dataclasses.field(default=None, compare=False)
     """The least and greatest value that was fitted."""
+    exact: bool = dataclasses.field(default=False, compare=False)
+    """Whether the levels were declared, so that each label stands as it is, even "NA"."""
+    first_year: int = dataclasses.field(default=USUAL_FIRST_YEAR, compare=False)
+    """A year of two digits is one of the hundred that start here."""
+
+    def level_numbers(self, spellings: Sequence[str], declared: bool) -> list[int | None]:
+        """Find each spelling's level. Another spelling of it will do where there is no doubt."""
+        by_key = {level: number for number, level in enumerate(self.levels)}
+        if not self.exact:
+            return [by_key.get(level_key(spelling)) for spelling in spellings]
+        by_label = {label: number for number, label in enumerate(self.labels)}
+        if len(set(map(level_key, self.labels))) < len(self.labels):
+            by_key = {}
+        elif declared:  # a new level "ab" is not "AB", but 2.0 is still 2
+            by_key = {k: n for k, n in by_key.items() if re.fullmatch(r"-?\d+|true|false", k)}
+        return [by_label[s] if s in by_label else by_key.get(level_key(s)) for s in spellings]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A schema as the JSON of a model file, and the checks on what is read from one."""
 
+import dataclasses
 import math
 import re
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.data.expressions import Expression
-from linreg_jax.data.schema import Column, Schema, columns_of
+from linreg_jax.data.schema import USUAL_FIRST_YEAR, Column, Schema, columns_of
 
 
 def numbers_to_json(values: Any) -> Any:
@@ -48,7 +49,8 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
         "na": list(schema.na),
         "decimal_commas": schema.decimal_commas,
         "columns": [
-            vars(column) | {"bounds": column.bounds and numbers_to_json(column.bounds)}
+            dataclasses.asdict(column)
+            | {"bounds": column.bounds and numbers_to_json(column.bounds)}
             for column in schema.columns
         ],
     }
@@ -79,8 +81,19 @@ def _column(fields: dict[str, Any]) -> Column:
     )
     levels, labels = texts_from_json(fields["levels"]), texts_from_json(fields["labels"])
     is_known = re.fullmatch("(number|date|category) (dmy|mdy|)", f"{kind} {order}")
-    if not is_known or len(levels) != len(labels):
+    exact, first_year = fields.get("exact", False), fields.get("first_year", USUAL_FIRST_YEAR)
+    if not is_known or len(levels) != len(labels) or type(first_year) is not int:
         raise ValueError(f"the column {name!r} is not as described")
     bounds = fields["bounds"]
     low_high = None if bounds is None else tuple(array_from_json(bounds, 2).tolist())
-    return Column(name, kind, levels, bool(fields["has_baseline"]), order or None, labels, low_high)  # type: ignore[arg-type]
+    return Column(
+        name,
+        kind,  # type: ignore[arg-type]
+        levels,
+        bool(fields["has_baseline"]),
+        order or None,
+        labels,
+        low_high,  # type: ignore[arg-type]
+        bool(exact),
+        first_year,
+    )

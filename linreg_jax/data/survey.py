@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from linreg_jax.data import dates
 from linreg_jax.data.cells import Cells
 from linreg_jax.data.part import Batch
+from linreg_jax.data.schema import USUAL_FIRST_YEAR
 from linreg_jax.data.totals import TOTAL_LABEL
 
 MAX_SPELLINGS = 1000
@@ -21,6 +22,8 @@ MAX_SPELLINGS = 1000
 Sighting = tuple[str, int, str]
 """A cell that a message may point to: its part's label, its record and its text."""
 
+_HEAD = 16
+"""So many cells of a batch are tried before a costlier test of all."""
 _SINGLE = pa.float32(), pa.float16()
 _CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]00+")
 
@@ -34,6 +37,9 @@ class Profile:
     dates: int = 0
     declared: str | None = None
     whole: bool = True
+    consecutive: bool = True
+    """Whether each number is one more than the last, within each batch."""
+    longest_run: int = 0
     single_precision: bool = False
     spellings: dict[str, int] = dataclasses.field(default_factory=dict)
     sightings: dict[str, Sighting] = dataclasses.field(default_factory=dict)
@@ -41,10 +47,18 @@ class Profile:
     codes: dict[str, int] = dataclasses.field(default_factory=dict)
     """How often each extreme that may be a missing-value code occurs."""
     days: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
-    """The range of a named column's written dates, under each order."""
+    """The range of a named column's written dates, for each order and year of two digits.
+
+    The keys are such as "dmy 50", and "dmy -1" for years in full. Short years are read as usual.
+    """
     low: float = math.inf
     high: float = -math.inf
     """The range of the values other than such codes."""
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        codes = list(map(float, self.codes))
+        return min([self.low, *codes]), max([self.high, *codes])
 
     def add(self, other: "Profile") -> None:
         self.numbers += other.numbers
@@ -52,14 +66,16 @@ class Profile:
         self.dates += other.dates
         self.declared = self.declared or other.declared
         self.whole &= other.whole
+        self.consecutive &= other.consecutive
+        self.longest_run = max(self.longest_run, other.longest_run)
         self.single_precision |= other.single_precision
         if other.spellings and len(self.spellings) < MAX_SPELLINGS:
             self.spellings = _summed(self.spellings, other.spellings)
         self.sightings = other.sightings | self.sightings
         self.codes = _summed(self.codes, other.codes)
-        for order, (low, high) in other.days.items():
-            before = self.days.get(order, (low, high))
-            self.days[order] = min(low, before[0]), max(high, before[1])
+        for key, (low, high) in other.days.items():
+            before = self.days.get(key, (low, high))
+            self.days[key] = min(low, before[0]), max(high, before[1])
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
 
 
@@ -72,7 +88,15 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
     values = cells.numbers if cells.bounds else cells.numbers[~np.isnan(cells.numbers)]
     result.numbers = len(values)
     if len(values):
-        result.whole = may_be_index and bool((values == np.floor(values)).all())
+        padded = _first_padded(cells) if _are_whole(values[:_HEAD]) else None
+        result.whole = _are_whole(values if may_be_index or padded is not None else values[:_HEAD])
+        result.consecutive = all((v[1:] == v[:-1] + 1).all() for v in (values[:_HEAD], values))
+        result.longest_run = len(values) if result.consecutive else 0
+        if padded is not None:
+            result.sightings["padded"] = sighting(padded)
+            result.spellings = cells.count_spellings(~cells.missing, MAX_SPELLINGS)
+        if cells.is_text and not batch.part.written:
+            result.sightings["text"] = sighting(cells.missing.argmin())
         result.low, result.high, result.codes = _range_and_codes(values, cells.bounds)
     if cells.words is None:
         return result
@@ -87,10 +111,12 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
     if batch.part.written and pc.any(totals).as_py():
         result.sightings["total"] = sighting(totals.to_numpy(zero_copy_only=False)[codes].argmax())
     if is_named and result.dates:
-        day_first, month_first = (cells.days(order) for order in dates.ORDERS)
+        day_first, month_first = (cells.days(order, USUAL_FIRST_YEAR) for order in dates.ORDERS)
+        years = dates.short_years(spellings)[codes]
         for order, days in zip(dates.ORDERS, (day_first, month_first), strict=True):
-            if not np.isnan(days).all():
-                result.days[order] = float(np.nanmin(days)), float(np.nanmax(days))
+            for year in np.unique(years[~np.isnan(days)]):
+                own = days[years == year]
+                result.days[f"{order} {year}"] = float(np.nanmin(own)), float(np.nanmax(own))
         found = {
             "not dmy": np.isnan(day_first) & ~np.isnan(month_first),
             "not mdy": np.isnan(month_first) & ~np.isnan(day_first),
@@ -98,6 +124,23 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
         }
         result.sightings |= {key: sighting(at.argmax()) for key, at in found.items() if at.any()}
     return result
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return bool((values == np.floor(values)).all())
+
+
+def _first_padded(cells: Cells) -> int | None:
+    """Find a whole number that is written with a leading zero."""
+    if not cells.is_text:
+        return None
+    text = cells.raw if cells.distinct is None else cells.spellings[0]
+    padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+    if not pc.any(padded).as_py():
+        return None
+    found = pc.and_(padded, pc.ascii_is_decimal(text)).fill_null(False).to_numpy(False)
+    found = (found if cells.distinct is None else found[cells.spellings[1]]) & ~cells.missing
+    return int(found.argmax()) if found.any() else None
 
 
 def _range_and_codes(

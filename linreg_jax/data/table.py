@@ -12,9 +12,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from linreg_jax.data.cells import Cells
 from linreg_jax.data.encoding import Chunk, Encoded, encode, lacking
+from linreg_jax.data.expressions import find_column
+from linreg_jax.data.folders import partition_values
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading, Request
-from linreg_jax.data.part import Batch
+from linreg_jax.data.part import Batch, Header
 from linreg_jax.data.planning import Plan, Planner, account_for_rows
 from linreg_jax.data.reader import Reader
 from linreg_jax.data.schema import MAX_LEVELS, Schema
@@ -55,18 +57,20 @@ class Table:
         self._settled, self._survey, self._merged = False, Survey(), Survey()
         self._kept: list[Encoded] | None = None
 
-        def header() -> list[list[str]] | None:
-            wanted = {*request.targets, *request.features}
-            doubt_points = schema is not None and schema.decimal_commas
-            self._reader = Reader(sources, reading, wanted, doubt_points)
-            return [self._reader.part(0).names, self._reader.part(0).unnamed] if sources else None
+        def opened() -> tuple[Header | None, dict[str, list[str | None]]]:
+            self._reader = Reader(sources, reading, {*request.targets, *request.features}, schema)
+            header = self._reader.header() if sources else None
+            return header, partition_values(self._reader.sources)
 
-        columns, unnamed = next(filter(None, gather(header)))
-        self._planner = Planner(request, reading, columns, unnamed)
-        self._allowed = columns if self._planner.chooses else None
+        headers, partitions = zip(*gather(opened), strict=True)
+        header, varying = Header(*next(filter(None, headers))), _varying(partitions)
+        # If the first file lacks one of these, it will be named when it is read.
+        header.columns.extend(sorted(k for k in varying if not find_column(k, header.columns)))
+        self._planner = Planner(request, reading, header, varying)
+        self._allowed = header.columns if self._planner.chooses else None
         if schema is not None:
             self._plan = Plan(
-                schema.with_roles(self._planner.targets, self._planner.weights), [], []
+                schema=schema.with_roles(self._planner.targets, self._planner.weights)
             )
         self._guess_schema()
 
@@ -146,7 +150,7 @@ class Table:
             return True
         before = self._plan
         self._plan = self._planner.plan(self._merged, lambda at: self._reader.place(*at[:2]))
-        return before is not None and before.schema == self._plan.schema
+        return before is not None and self._plan.reads_as(before.schema)
 
     def _read(self, then: Callable[[_Parsed], Any]) -> Any:
         planner = self._planner
@@ -200,6 +204,12 @@ class Table:
                     f"The category {quoted(name)} has over {MAX_LEVELS:,} levels, which is the "
                     "limit. Leave it out, or group its levels."
                 )
+
+
+def _varying(partitions: Sequence[dict[str, list[str | None]]]) -> set[str]:
+    """Find the columns of the paths that differ among the files of all processes."""
+    keys = {key for theirs in partitions for key in theirs}
+    return {k for k in keys if len({v for theirs in partitions for v in theirs.get(k, [])}) > 1}
 
 
 def _first_few(notes: list[str], limit: int = 10) -> list[str]:

@@ -1,5 +1,6 @@
 """One sheet of a workbook, as the text that its cells hold."""
 
+import datetime
 import re
 import zipfile
 import zlib
@@ -40,6 +41,8 @@ class Workbook(Part):
         layout = find_layout(label, lines, reading, wanted)
         self._skip, self._rows = layout.skip, rows[layout.skip :]
         super().__init__(label, layout.header, notes + layout.notes, layout.has_header)
+        columns = zip(self.names, zip(*self._rows, strict=True), strict=False)
+        self.durations = {name for name, cells in columns if datetime.timedelta in map(type, cells)}
 
     @property
     def header_place(self) -> str:

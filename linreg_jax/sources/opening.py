@@ -13,7 +13,7 @@ from linreg_jax.sources.arrays import Arrays, Stream
 from linreg_jax.sources.source import GivenMoments, Source
 
 Data: TypeAlias = Any
-"""An array, a frame, a path, a list of paths or frames, or a stream of (x, y) batches."""
+"""An array, a frame, a file or folder, a list of those, or a stream of (x, y) batches."""
 
 
 class DataOptions(TypedDict, total=False):
@@ -30,7 +30,8 @@ def table_parts(data: Data) -> list[Any] | None:
     """Give the files or frames that make up a table, or None if this is not one."""
 
     def is_part(item: Any) -> bool:
-        is_frame = hasattr(item, "columns") or hasattr(item, "read_next_batch")
+        # A Polars LazyFrame warns if it is asked for its columns.
+        is_frame = any(hasattr(item, a) for a in ("collect_schema", "columns", "read_next_batch"))
         return is_frame or isinstance(item, str | os.PathLike | Mapping)
 
     if is_part(data):

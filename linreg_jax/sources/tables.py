@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.core.arrays import EPS, SINGLE_EPS, Rows
+from linreg_jax.data.folders import with_folders_listed
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading, Request, as_names
 from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
@@ -63,7 +64,8 @@ def _are_names(y: Any) -> bool:
 
 
 def _with_named_columns(parts: Sequence[Any], y: Any, weights: Any) -> tuple[Any, Any, Any]:
-    """Open the frames. Allow fit(frame, series), as scikit-learn has it, by adding columns."""
+    """Open frames and folders. Add a target and weights that come apart, as in fit(x, series)."""
+    parts = with_folders_listed(parts)
     opened = [part if isinstance(part, str | os.PathLike) else Frame(part) for part in parts]
     if _are_names(y) and (weights is None or isinstance(weights, str)):
         return opened, y, weights
@@ -72,12 +74,13 @@ def _with_named_columns(parts: Sequence[Any], y: Any, weights: Any) -> tuple[Any
     for other in y, weights:
         _check_alignment(parts[0], other)
     if hasattr(y, "columns"):
-        y = [frame.append(str(name), y[name]) for name in y.columns]
+        targets = Frame(y)
+        y = [frame.append(name, targets.column(name)) for name in targets.names]
     elif not _are_names(y) and np.ndim(y) == 2:
-        y = [frame.append(f"y{j + 1}", column) for j, column in enumerate(np.asarray(y).T)]
+        y = [frame.append(f"y{j + 1}", column) for j, column in enumerate(np.asanyarray(y).T)]
     elif not _are_names(y):
         name = str(getattr(y, "name", None) or "y")
-        if hasattr(y, "name") and name in frame.names:
+        if getattr(y, "name", "") != "" and name in frame.names:
             raise ValueError(f'The table holds the target too. Pass its name, "{name}", as y.')
         y = frame.append(name, y)
     if weights is not None and not isinstance(weights, str):

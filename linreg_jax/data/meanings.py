@@ -1,0 +1,56 @@
+"""Whole numbers that are no measurement: identifiers, codes, and counts of the rows."""
+
+import re
+
+from linreg_jax.data.survey import MAX_SPELLINGS, Profile
+
+_MIN_COUNT = 5
+"""Fewer rows go up by one too often by chance."""
+_MIN_SCALE = 12
+"""So many values that lie close together are a scale, as the months are."""
+
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[ _.-])?(id|uuid)|id[ _.-].*|row[ _]?(names?|number))|.*[a-z]I[dD]"
+)
+_TIME = re.compile(
+    r"t|hh|mm|dd|yy|mo|mon|mnth|doy|time(stamp|step|point)|trend|elapsed|age"
+    r"|(time|year|yr|quarter|qtr|month|week|wk|day|hour|hr|minute|min|second|sec)s?"
+    r"|(period|step|epoch|iter|iteration|trial|round|cycle|wave|season|session|visit|generation)s?"
+    r"|jahr|monat|woche|tag|stunde|zeit|année|annee|mois|semaine|jour|heure|temps|año|ano|mes"
+    r"|semana|día|dia|hora|tiempo"
+)
+_CODE = re.compile(
+    r"\w*code|zip|postal|plz|fips|id|no|nr|key|sku|account|phone|state|county|tract|district|region"
+    r"|store|branch|site|station|plant|dept|department|group|class|type|category|product"
+)
+
+
+def is_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(name))
+
+
+def counts_rows(name: str, profile: Profile) -> bool:
+    """Tell whether a column runs 0, 1, 2, … or 1, 2, 3, …, and is not named as time."""
+    counts = profile.consecutive and profile.longest_run >= _MIN_COUNT and profile.low in (0, 1)
+    return counts and not is_time(name)
+
+
+def holds_codes(name: str, profile: Profile) -> bool:
+    """Tell codes with leading zeros, such as 02134, from months and measurements of one width."""
+    if "padded" not in profile.sightings or not profile.whole or profile.low < 0:
+        return False
+    if _has_word(name, _CODE) or is_identifier(name):
+        return True
+    levels = len(profile.spellings)
+    rarely_repeat = levels > max(sum(profile.spellings.values()) / 2, 5) or levels >= MAX_SPELLINGS
+    fill_their_range = levels >= max(_MIN_SCALE, (profile.high - profile.low) / 4)
+    return not (is_time(name) or rarely_repeat or fill_their_range)
+
+
+def is_time(name: str) -> bool:
+    return _has_word(name, _TIME)
+
+
+def _has_word(name: str, words: re.Pattern[str]) -> bool:
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return any(map(words.fullmatch, re.findall(r"[^\W\d_]+", spaced)))

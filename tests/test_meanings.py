@@ -137,6 +137,12 @@ def test_padded_measurements_stay_numbers(name, values, form, write):
     assert_allclose(lj.fit(write(frame.to_csv(index=False)), "y").theta, lstsq(values, Y))
 
 
+def test_a_few_padded_measurements_are_numbers_with_a_warning():
+    with pytest.warns(lj.FitWarning, match='though "005" has a leading zero'):
+        model = lj.fit({"dose": ["005", "020", "100"], "y": [10, 40, 200]}, "y")
+    assert_allclose(model.theta, [0, 2], atol=1e-12)
+
+
 def test_a_frames_text_that_is_read_as_numbers_is_noted():
     assert lj.fit({"x": X.astype(str), "y": Y}, "y").notes == ('"x": read its text as numbers.',)
 

@@ -32,7 +32,7 @@ def is_identifier(name: str) -> bool:
 def counts_rows(name: str, profile: Profile) -> bool:
     """Tell whether a column runs 0, 1, 2, … or 1, 2, 3, …, and is not named as time."""
     counts = profile.consecutive and profile.longest_run >= _MIN_COUNT and profile.low in (0, 1)
-    return counts and not is_time(name)
+    return counts and not (profile.declared or profile.words or is_time(name))
 
 
 def holds_codes(name: str, profile: Profile) -> bool:
@@ -41,8 +41,8 @@ def holds_codes(name: str, profile: Profile) -> bool:
         return False
     if _has_word(name, _CODE) or is_identifier(name):
         return True
-    levels = len(profile.spellings)
-    rarely_repeat = levels > max(sum(profile.spellings.values()) / 2, 5) or levels >= MAX_SPELLINGS
+    levels, rows = len(profile.spellings), sum(profile.spellings.values())
+    rarely_repeat = levels > max(rows / 2, 5) or levels >= min(rows, MAX_SPELLINGS)
     fill_their_range = levels >= max(_MIN_SCALE, (profile.high - profile.low) / 4)
     return not (is_time(name) or rarely_repeat or fill_their_range)
 

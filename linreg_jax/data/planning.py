@@ -130,19 +130,12 @@ class Planner:
         if name in self.named or name not in self.needed:
             return None
         is_variable = self._header.has_header and re.fullmatch(r"x\d*", name)
-        profile = survey.profiles[name]
-        if (
-            is_variable
-            or profile.declared
-            or profile.words
-            or not meanings.counts_rows(name, profile)
-        ):
+        if is_variable or self.may_be_index(name):
             return None
-        others = {f.name: survey.profiles[f.name] for f in self._features if f.name != name}
-        left = (
-            self._reason_to_leave(c, self._kind(c, found), found) for c, found in others.items()
-        )
-        return None if self.may_be_index(name) or all(left) else name
+        others = ((f.name, survey.profiles[f.name]) for f in self._features if f.name != name)
+        left_out = (self._reason_to_leave(c, self._kind(c, p), p) for c, p in others)
+        counts = meanings.counts_rows(name, survey.profiles[name])
+        return name if counts and not all(left_out) else None
 
     def _kind(self, name: str, profile: Profile) -> str:
         present = profile.numbers + profile.words

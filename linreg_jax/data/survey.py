@@ -135,10 +135,13 @@ def _first_padded(cells: Cells) -> int | None:
     if not cells.is_text:
         return None
     text = cells.raw if cells.distinct is None else cells.spellings[0]
-    padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
-    if not pc.any(padded).as_py():
+    # Arrow's starts_with would take as long as parsing the numbers did.
+    _, offsets, characters = text.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
+    firsts = np.frombuffer(characters, np.uint8).take(starts[:-1], mode="clip")
+    if not (found := (firsts == ord("0")) & (np.diff(starts) > 1)).any():
         return None
-    found = pc.and_(padded, pc.ascii_is_decimal(text)).fill_null(False).to_numpy(False)
+    found &= pc.ascii_is_decimal(text).fill_null(False).to_numpy(zero_copy_only=False)
     found = (found if cells.distinct is None else found[cells.spellings[1]]) & ~cells.missing
     return int(found.argmax()) if found.any() else None
 

@@ -7,11 +7,13 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from linreg_jax.core.descent import Run, Sweep
 from linreg_jax.core.status import Status
 from linreg_jax.data.notes import printable
+from linreg_jax.fitting.curves import Curves
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.sample import Sample
 
@@ -20,6 +22,7 @@ __all__ = ["coefficients", "contours", "costs", "curve", "residuals", "sweep"]
 INK, ACCENT, MUTED = "#1f5f8b", "#c8472b", "#8a939b"
 _MAX_POINTS = 500
 _MAX_TERMS = 30
+_MAX_LEVELS = 20
 
 
 def costs(run: Run | Model, ax: Axes | None = None) -> Axes:
@@ -124,33 +127,40 @@ def curve(
     feature: str | None = None,
     target: int = 0,
 ) -> Axes:
-    """Draw the fit along one feature, by default the one that moves it most, over the data.
+    """Draw the fit along one column, by default the one that moves it most, over the data.
 
-    Any other features are held at their means, and the points are adjusted to those means.
+    Every term that is made from the column moves with it. Other columns are held at their means,
+    and the points are adjusted to those means. `feature` names a column, or a term such as log(x).
     """
-    sample, names = _sample(model, x, y), model.design.schema.names
-    if feature is not None and feature not in names:
-        raise ValueError(f"There is no feature {feature!r}. The features are {names[:20]}.")
-    j = _strongest(model, sample, target) if feature is None else names.index(feature)
-
-    def along(values: np.ndarray) -> np.ndarray:
-        rows = np.tile(sample.x.mean(axis=0), (len(values), 1))
-        rows[:, j] = values
-        return rows
+    sample = _sample(model, x, y)
+    curves = Curves(model, sample)
+    axis = curves.strongest(target) if feature is None else curves.axis(feature)
 
     def column(values: Any) -> np.ndarray:
         return np.reshape(values, (len(values), -1))[:, target]
 
-    adjusted = column(sample.y - sample.predicted) + column(model.predict(along(sample.x[:, j])))
-    ax = _axes(ax, names[j], model.targets[target] + ", adjusted" * (len(names) > 1))
-    _scatter(ax, sample.x[:, j], adjusted)
-    grid = np.linspace(sample.x[:, j].min(), sample.x[:, j].max(), 200)
-    ax.plot(grid, column(model.predict(along(grid))), color=ACCENT, linewidth=2, label="fit")
+    adjusted = column(sample.y - sample.predicted)
+    adjusted += column(model.predict(curves.rows(axis, axis.values)))
+    ax = _axes(ax, axis.name, model.targets[target] + ", adjusted" * (len(curves.axes) > 1))
+    if axis.levels:
+        grid, places = _draw_levels(ax, axis.levels, axis.values, adjusted)
+    else:
+        _scatter(ax, axis.position(axis.values), adjusted)
+        grid = np.linspace(axis.values.min(), axis.values.max(), 200)
+        grid = np.union1d(grid, np.quantile(axis.values, np.linspace(0, 1, 50)))
+        places = axis.position(grid)
+
+    rows = curves.rows(axis, grid)
+    style = "o" if axis.levels else "-"
+    ax.plot(places, column(model.predict(rows)), style, color=ACCENT, linewidth=2, label="fit")
     if model.uncertainty is not None:
-        _, lower, upper = map(column, model.predict(along(grid), "confidence"))
-        ax.fill_between(
-            grid, lower, upper, color=ACCENT, alpha=0.2, linewidth=0, label="95% confidence"
-        )
+        _, lower, upper = map(column, model.predict(rows, "confidence"))
+        band, width = (ax.vlines, 12) if axis.levels else (ax.fill_between, 0)
+        band(places, lower, upper, color=ACCENT, alpha=0.2, linewidth=width, label="95% confidence")
+    if axis.is_date:
+        ax.margins(x=0)  # 9999-12-31 is the last date that can be drawn
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     ax.legend(frameon=False)
     return ax
 
@@ -177,11 +187,7 @@ def coefficients(
     scale = np.ones(size - 1) if per is None else per
     values = model.theta.reshape(size, -1)[1:, target] * scale
     order = np.argsort(-abs(values), kind="stable")[:_MAX_TERMS]
-    label = (
-        "coefficient"
-        if per is None
-        else f"change in {model.targets[target]} per standard deviation"
-    )
+    label = "coefficient" + " × its term's standard deviation" * (per is not None)
     ax, places = _axes(ax, label, ""), -np.arange(len(order))
     if (bounds := model.confidence_intervals()) is not None:
         lower, upper = bounds.reshape(size, -1, 2)[1:, target].T * scale
@@ -249,15 +255,15 @@ def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     ax.scatter(x, y, s=14, color=INK, alpha=opacity, linewidths=0, rasterized=len(x) > _MAX_POINTS)
 
 
-def _strongest(model: Model, sample: Sample, target: int) -> int:
-    """Find the feature that moves the predictions most, and prefer one that is not an indicator."""
-    n = sample.x.shape[1]
-    deviations = sample.x.std(axis=0)
-    if model.design.basis.terms.degree == 1:
-        effects = abs(model._theta[1:, target]) * deviations
-    else:
-        moves = [sample.x.mean(axis=0) + side * np.diag(deviations) for side in (-1, 0, 1)]
-        effects = np.ptp([model.predict(rows).reshape(n, -1)[:, target] for rows in moves], axis=0)
-    for start, stop in model.design.schema.categories:
-        effects[start:stop] *= 1e-9
-    return int(effects.argmax())
+def _draw_levels(
+    ax: Axes, labels: Sequence[str], levels: np.ndarray, y: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw the rows of a category's commonest levels. Give those levels, and their places."""
+    present, counts = np.unique(levels, return_counts=True)
+    shown = np.sort(present[np.argsort(-counts, kind="stable")[:_MAX_LEVELS]])
+    drawn, places = np.isin(levels, shown), np.arange(len(shown))
+    jitter = np.random.default_rng(0).uniform(-0.25, 0.25, drawn.sum())
+    _scatter(ax, np.searchsorted(shown, levels[drawn]) + jitter, y[drawn])
+    names = [literal(labels[int(level)], 16) for level in shown]
+    ax.set_xticks(places, names, rotation=90 if sum(map(len, names)) > 40 else 0)
+    return shown, places

@@ -3,6 +3,7 @@ import re
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
@@ -43,6 +44,67 @@ def test_the_curve_the_residuals_and_the_coefficients():
     points = plot.residuals(model, x, y, axes[1]).collections[0].get_offsets()
     assert_allclose(points[:, 1], y - theta[0] - theta[1] * x[:, 0])
     assert_allclose(plot.coefficients(model, axes[2]).lines[0].get_xdata(), theta[1])
+
+
+RANDOM = np.random.default_rng(0)
+PEOPLE = pd.DataFrame(
+    {
+        "age": RANDOM.uniform(18, 80, 90),
+        "b": RANDOM.uniform(1, 2, 90),
+        "day": pd.date_range("2024-01-01", periods=90),
+        "g": list("pqr") * 30,
+    }
+)
+AGE, B_MEAN, DAY = PEOPLE["age"].to_numpy(), PEOPLE["b"].mean(), 19723.0 + np.arange(90)
+
+
+def curve_of(y, features, feature=None, degree=1):
+    """Fit y without noise. Give the curve's label, and the x and y of its line and its points."""
+    table = PEOPLE.assign(y=y)
+    model = lj.fit(table, "y", features=features, degree=degree, solver=lj.Exact())
+    ax = plot.curve(model, table, ax=Figure().add_subplot(), feature=feature)
+    both = np.concatenate([ax.lines[0].get_xydata(), ax.collections[0].get_offsets()])
+    return ax.get_xlabel(), *both.T
+
+
+@pytest.mark.parametrize(
+    ("features", "degree", "law"),
+    [
+        (["age", "age^2", "b"], 1, lambda a, b: 6 * a - 0.06 * a**2 + b),
+        (["log(age)"], 1, lambda a, b: 3 * np.log(a)),
+        (["sqrt(age)", "log(age)", "1/b"], 1, lambda a, b: a**0.5 - 9 * np.log(a) + 1 / b),
+        (["age", "b", "age*b"], 1, lambda a, b: a + b + 2 * a * b),
+        (["age", "log(age)", "b"], 2, lambda a, b: a * np.log(a) + b**2),
+    ],
+)
+def test_a_column_moves_with_every_term_made_from_it(features, degree, law):
+    label, x, y = curve_of(law(AGE, PEOPLE["b"]), features, degree=degree)
+    assert label == "age" and (x.min(), x.max()) == (AGE.min(), AGE.max())
+    assert_allclose(y, law(x, B_MEAN), rtol=1e-6)
+
+
+def test_a_curve_along_a_term_a_date_and_a_category():
+    label, x, y = curve_of(np.log(AGE) + AGE, ["age", "log(age)"], "log(age)")
+    assert label == "log(age)"
+    assert_allclose(y, x + np.exp(x))
+    label, x, y = curve_of(2 * AGE * PEOPLE["b"], ["age*b"])
+    assert label == "age*b"
+    assert_allclose(y, 2 * x)
+    _, x, y = curve_of(AGE * PEOPLE["b"], ["age*b"], "b")
+    assert_allclose(y, AGE.mean() * x)
+    _, x, y = curve_of(DAY + (DAY - 19750) ** 2, ["day", "(day-19750)^2"])
+    assert_allclose(y, x + (x - 19750) ** 2)
+    label, x, y = curve_of(np.tile([1, 5, 2], 30) + AGE, ["g", "age"], "g=q")
+    assert label == "g"
+    assert_allclose(y, np.array([1, 5, 2])[x.round().astype(int)] + AGE.mean())
+
+
+def test_no_curve_where_a_term_would_move_without_its_fellows():
+    with pytest.raises(ValueError, match='one of its columns: "age", "b"'):
+        curve_of(AGE, ["age", "b", "age*b"], "age*b")
+    model = lj.fit(PEOPLE, "b", features=["log(age)", "sqrt(age)"], solver=lj.Exact())
+    with pytest.raises(ValueError, match="Pass the table"):
+        plot.curve(model, np.c_[np.log(AGE), AGE**0.5], PEOPLE["b"].to_numpy())
 
 
 def test_the_report_is_self_contained_and_keeps_text_as_text():

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from linreg_jax import plot
 from linreg_jax.core.descent import descend, sweep
+from linreg_jax.fitting.curves import Curves, users_of_columns
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.sample import Sample
 from linreg_jax.fitting.sufficient import equivalent_rows
@@ -44,10 +45,11 @@ def of_fit(model: Model, sample: Sample) -> Iterator[Picture]:
     if not sample.x.size:
         return
     drawn = "" if len(sample.x) == model.rows else f" {len(sample.x):,} rows are drawn at random."
-    held = "The other features are held at their means, and the points are adjusted to match."
+    held = "The other columns are held at their means, and the points are adjusted to match."
     yield Picture(
         "The fit",
-        (held if sample.x.shape[1] > 1 else "The fitted curve over the data.") + drawn,
+        (held if len(Curves(model, sample).axes) > 1 else "The fitted curve over the data.")
+        + drawn,
         rendered(lambda ax: plot.curve(model, sample, ax=ax)),
     )
     yield Picture(
@@ -59,9 +61,12 @@ def of_fit(model: Model, sample: Sample) -> Iterator[Picture]:
     deviations = terms.expand(sample.x.T, np.concatenate).std(axis=1)
     height = max(3.7, 0.9 + 0.19 * min(terms.count, 30))
     intervals = ", with 95% confidence intervals" if model.uncertainty else ""
+    shared = terms.degree > 1 or any(len(users) > 1 for users in users_of_columns(model).values())
+    together = " Terms that share a column change together, so none is an effect by itself."
     yield Picture(
         "Coefficients",
-        f"Each is multiplied by its term's deviation, so that they compare{intervals}.",
+        f"Each is multiplied by its term's deviation, so that they compare{intervals}."
+        + together * shared,
         rendered(lambda ax: plot.coefficients(model, ax, per=deviations), size=(5.6, height)),
     )
 

@@ -1,9 +1,10 @@
-"""A model as a table, for a terminal and for a page."""
+"""A model as a table, for a terminal and for a page. Its own words are ASCII, to suit any file."""
 
 import html
 import math
+import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from linreg_jax.fitting.model import Model
 
 MAX_TARGETS = 10
+
+_SPELT_OUT = str.maketrans({"α": "alpha", "θ": "theta", "²": "^2", "–": "-", "∞": "inf"})
 
 
 class Section(NamedTuple):
@@ -32,9 +35,13 @@ class TextTable(str):
 
     @classmethod
     def of(cls, sections: Sequence[Section]) -> "TextTable":
-        table = cls("\n\n".join(map(_as_text, sections)))
+        table = cls(_as_text(sections, "utf-8"))
         table.sections = sections
         return table
+
+    def __str__(self) -> str:
+        """Give text that standard output can encode, as a file on Windows may not."""
+        return _as_text(self.sections, getattr(sys.stdout, "encoding", None) or "utf-8")
 
     def __repr__(self) -> str:
         return str(self)
@@ -43,8 +50,18 @@ class TextTable(str):
         return "".join(map(as_html, self.sections))
 
 
-def _as_text(section: Section) -> str:
-    rows = [list(map(printable, row)) for row in section.rows]
+def _as_text(sections: Sequence[Section], encoding: str) -> str:
+    def written(text: str) -> str:
+        text = printable(text)
+        if text.encode(encoding, "ignore").decode(encoding) != text:
+            text = text.translate(_SPELT_OUT)
+        return text.encode(encoding, "backslashreplace").decode(encoding)
+
+    return "\n\n".join(_aligned(section, written) for section in sections)
+
+
+def _aligned(section: Section, written: Callable[[str], str]) -> str:
+    rows = [list(map(written, row)) for row in section.rows]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for first, *others in rows:
@@ -52,8 +69,8 @@ def _as_text(section: Section) -> str:
             " " * (w - _width(cell)) + cell for cell, w in zip(others, widths[1:], strict=True)
         )
         lines.append("  ".join([first + " " * (widths[0] - _width(first)), *numbers]).rstrip())
-    footer = "\n".join(map(printable, section.footer))
-    return "\n\n".join(filter(None, [printable(section.title), "\n".join(lines), footer]))
+    footer = "\n".join(map(written, section.footer))
+    return "\n\n".join(filter(None, [written(section.title), "\n".join(lines), footer]))
 
 
 def _width(text: str) -> int:
@@ -96,7 +113,7 @@ def _section(model: "Model", target: int, level: float) -> Section:
         return values if model.design.one_target else np.asarray(values)[..., target]
 
     columns = {"coefficient": [number(value, 9) for value in mine(model.theta)]}
-    measures = [f"R² {number(mine(model.r2), 4)}"]
+    measures = [f"R-squared {number(mine(model.r2), 4)}"]
     footer = []
     if model.uncertainty is not None and (bounds := model.confidence_intervals(level)) is not None:
         kind = model.uncertainty.kind
@@ -128,7 +145,7 @@ def verdict(model: "Model") -> str:
     history, where = model.history, f"Device: {model.device}."
     if history is None:
         return f"Solved exactly. {where}"
-    how = f"{counted(history.steps, 'step')} at α = {history.alpha:g}"
+    how = f"{counted(history.steps, 'step')} at alpha = {history.alpha:g}"
     how += ", chosen by a sweep" if history.swept else ""
     if history.whitened_at is not None:
         how += (
@@ -142,7 +159,7 @@ def verdict(model: "Model") -> str:
 def number(value: float, digits: int) -> str:
     """Write so many significant digits, with no exponent for numbers of everyday size."""
     if math.isnan(value):
-        return "–"
+        return "-"
     return f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < 1e10 else f"{value + 0.0:.{digits}g}"
 
 

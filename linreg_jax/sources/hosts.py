@@ -5,15 +5,17 @@ is left waiting.
 """
 
 import hashlib
-import os
-import zlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 
 from linreg_jax.core.moments import Moments, merge
+from linreg_jax.data.messages import counted, listed
+from linreg_jax.data.notes import warn
+from linreg_jax.sources import network
+from linreg_jax.sources.identity import identities
 from linreg_jax.sources.packets import pack, unpack
 
 Result = TypeVar("Result")
@@ -22,7 +24,7 @@ _FINE, _FAILED = b"+", b"!"
 
 
 def is_distributed() -> bool:
-    return jax.distributed.is_initialized() and jax.process_count() > 1
+    return network.process_count() > 1
 
 
 def gather(function: Callable[[], Any]) -> list[Any]:
@@ -40,24 +42,31 @@ def together(function: Callable[[], Result]) -> Result:
 
 
 def share_of(paths: Sequence[Any]) -> Sequence[Any]:
-    """Deal out the files if all processes name the same ones. Otherwise each keeps its own."""
-    if not is_distributed():
+    """Give each file, however often it is named, to the least busy process that names it."""
+    if len(paths) < 2 and not is_distributed():
         return paths
-    mine = together(lambda: {_identity(path): path for path in paths})
-    lists = gather(lambda: list(mine))
-    if all(set(theirs) == set(lists[0]) for theirs in lists):
-        return [mine[key] for key in lists[0][jax.process_index() :: jax.process_count()]]
-    if len(set().union(*lists)) < sum(map(len, lists)):
-        raise ValueError("The processes share some files but not all. Give each all, or its own.")
-    return paths
+    keys = identities(paths, gather)
+    me = jax.process_index() if is_distributed() else 0
+    holders: dict[str, dict[int, int]] = {}  # for each file, its place in each process's list
+    for process, theirs in enumerate(keys):
+        for place, key in enumerate(theirs):
+            holders.setdefault(key or f"{process}:{place}", {}).setdefault(process, place)
 
-
-def _identity(path: Any) -> str:
-    """Tell files apart by more than their names, since each host may have its own disk."""
-    if path == "-" or not os.path.isfile(path):
-        return f"{path} of process {jax.process_index()}"
-    with open(path, "rb") as file:
-        return f"{path} {os.path.getsize(path)} {zlib.crc32(file.read(1 << 16))}"
+    share, loads = [], Counter[int]()
+    for places in holders.values():
+        reader = min(places, key=loads.__getitem__)
+        loads[reader] += 1
+        if reader == me:
+            share.append(paths[places[me]])
+    firsts = {places.get(me) for places in holders.values()}
+    if repeats := [str(path) for place, path in enumerate(paths) if place not in firsts]:
+        warn(
+            [
+                f"Left out {counted(len(repeats), 'file')} with the same bytes as an earlier one: "
+                f"{listed(repeats)}. To count the rows again, join the files into one."
+            ]
+        )
+    return share
 
 
 def is_copy(glimpse: Callable[[], bytes]) -> bool:
@@ -75,23 +84,14 @@ def merged(function: Callable[[], Sequence[Moments | None]]) -> list[Moments | N
 
 
 def _gather_bytes(function: Callable[[], bytes]) -> list[bytes]:
-    from jax.experimental.multihost_utils import process_allgather
-
     failure = None
     try:
         packet = _FINE + function()
     except Exception as error:
         failure, packet = error, _FAILED + str(error).encode(errors="replace")
-    try:
-        sizes = process_allgather(np.array(len(packet), np.uint32))
-        padded = process_allgather(np.frombuffer(packet.ljust(sizes.max()), np.uint8))
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        raise ConnectionError(
-            f"Another process has stopped, so there is no model: {error}"
-        ) from error
+    packets = network.exchange(packet)
     if failure is not None:
         raise failure
-    packets = [row[:size].tobytes() for row, size in zip(padded, sizes, strict=True)]
     for process, theirs in enumerate(packets):
         if theirs.startswith(_FAILED):
             raise ValueError(f"Process {process} failed: {theirs[1:].decode()}")

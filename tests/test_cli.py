@@ -4,15 +4,19 @@ import os
 import re
 import shlex
 import signal
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+import linreg_jax as lj
 from experiments import houses
 from linreg_jax.cli import main
 from tests.oracles import lstsq, problem
@@ -140,6 +144,75 @@ def test_a_failed_run_leaves_the_output_and_none_replaces_an_input(cli, write, t
 def test_bad_input_gives_one_message(cli, write, arguments, message):
     status, output, notes = cli(*arguments.replace("{}", write(TABLE)).split())
     assert (status, output, notes.count("\n")) == (1, "", 1) and message in notes
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"JAX_COORDINATOR_ADDRESS": "127.0.0.1"}, "a host and a port"),
+        ({"JAX_COORDINATOR_ADDRESS": "[::1]"}, "a host and a port"),
+        ({"JAX_COORDINATOR_BIND_ADDRESS": "127.0.0.1:http"}, "BIND_ADDRESS is"),
+        ({"JAX_NUM_PROCESSES": "two"}, "whole number"),
+        ({"JAX_NUM_PROCESSES": "2"}, "JAX_PROCESS_ID is not"),
+        ({"SLURM_NTASKS": "2", "SLURM_PROCID": "2"}, "numbered from 0"),
+    ],
+)
+def test_a_bad_launch_gives_one_message(cli, write, monkeypatch, variables, message):
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **__: pytest.fail("it joined"))
+    for name, value in ({"JAX_COORDINATOR_ADDRESS": "127.0.0.1:1234"} | variables).items():
+        monkeypatch.setenv(name, value)
+    status, _, notes = cli("fit", write(TABLE), "--target", "y")
+    assert (status, notes.count("\n")) == (1, 1) and message in notes
+
+
+def test_a_port_that_is_taken_gives_one_message(cli, write, monkeypatch):
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **__: pytest.fail("it joined"))
+    monkeypatch.setenv("JAX_NUM_PROCESSES", "2")
+    monkeypatch.setenv("JAX_PROCESS_ID", "0")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for name in "JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS":
+            monkeypatch.setenv(name, f"127.0.0.1:{taken.getsockname()[1]}")
+        status, _, notes = cli("fit", write(TABLE), "--target", "y")
+    assert status == 1 and "Choose a free port" in notes
+
+
+def test_only_files_are_patterns_on_windows(cli, write, tmp_path, monkeypatch):
+    heading, *rows = TABLE.splitlines(keepends=True)
+    for name, part in ("a1.csv", rows[:9]), ("a2.csv", rows[9:]), ("a[1].tab", rows), ("ab", []):
+        write("".join([heading, *part]), name)
+    write("", "a1.tab")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("typer.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    for files in "a*.csv", "a[1].tab":
+        result = json.loads(cli("fit", files, "--target", "y", "--feature", "a*b", "--json")[1])
+        assert result["rows"] == 60 and list(result["coefficients"]) == ["intercept", "a*b"]
+
+
+def test_a_busy_accelerator_is_left_alone(write):
+    program = """
+from jax.extend.backend import register_backend_factory
+from linreg_jax.cli import main
+register_backend_factory("busy", lambda: exit("opened"), priority=500, fail_quietly=False)
+main()
+"""
+    command = [sys.executable, "-c", program, "fit", write(TABLE), "--target", "y"]
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"JAX_PLATFORMS": ""})
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGHUP")
+def test_a_hang_up_leaves_no_draft_and_no_copy_of_the_input(tmp_path):
+    lj.fit(X, Y).save(tmp_path / "m")
+    program = "import signal, linreg_jax.cli as c; signal.signal(1, signal.SIG_DFL); c.main()"
+    command = [sys.executable, "-c", program, "predict", tmp_path / "m", "-", "--output"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen([*command, tmp_path / "out"], stdin=-1, env=environment) as process:
+        while len(list(tmp_path.glob("*linreg-jax-*"))) < 2 and process.poll() is None:
+            time.sleep(0.02)
+        time.sleep(0.05)
+        process.send_signal(signal.SIGHUP)
+        assert process.wait(timeout=60) == 129
+    assert os.listdir(tmp_path) == ["m"]
 
 
 def test_help_and_version_load_no_jax():

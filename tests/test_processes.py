@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,16 +20,18 @@ X, Y = problem(400, 2)
 FRAME = pd.DataFrame({"x": X[:, 0], "g": list("bc") * 190 + ["a"] * 20, "y": Y})
 THETA = lstsq(np.c_[X[:, 0], FRAME["g"] == "b", FRAME["g"] == "c"], Y)
 START = """
-import json, os, sys, jax, numpy as np, linreg_jax as lj
-from linreg_jax.cli import runtime
+import json, os, sys, time, jax, numpy as np, linreg_jax as lj
+from linreg_jax.sources import hosts
 from tests.oracles import problem
-jax.config.update("jax_num_cpu_devices", 2)
-runtime.join_cluster()
-me, (x, y) = jax.process_index(), problem(400, 2)
+me, count = int(os.environ["JAX_PROCESS_ID"]), int(os.environ["JAX_NUM_PROCESSES"])
+jax.config.update("jax_num_cpu_devices", me + 1)
+jax.distributed.initialize(None, count, me, cluster_detection_method="deactivate")
+x, y = problem(400, 2)
 """
+OPEN_MPI_5 = "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"
 
 
-def launch(*commands):
+def launch(*commands, names=("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"), stdin=""):
     """Run one Python command in each process. Give each one's exit status, output and errors."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -35,16 +39,20 @@ def launch(*commands):
     shared = os.environ | {
         "JAX_COORDINATOR_ADDRESS": address,
         "JAX_COORDINATOR_BIND_ADDRESS": address,
-        "JAX_NUM_PROCESSES": str(len(commands)),
+        names[0]: str(len(commands)),
         "JAX_PLATFORMS": "cpu",
     }
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    processes = [
-        subprocess.Popen(
-            [sys.executable, *command], env=shared | {"JAX_PROCESS_ID": str(i)}, **pipes
+    processes = []
+    for i, command in enumerate(commands):
+        reader, writer = os.pipe()
+        with open(writer, "w") as pipe:
+            pipe.write(stdin)
+        environment = shared | {names[1]: str(i)}
+        processes.append(
+            subprocess.Popen([sys.executable, *command], env=environment, stdin=reader, **pipes)
         )
-        for i, command in enumerate(commands)
-    ]
+        os.close(reader)
     try:
         outputs = [process.communicate(timeout=150) for process in processes]
         return [(p.returncode, *output) for p, output in zip(processes, outputs, strict=True)]
@@ -73,7 +81,15 @@ def command(write, tmp_path):
 
 
 def test_uneven_shares_a_level_in_one_and_a_process_with_no_rows(command, tmp_path):
-    results = launch(command, [*command[:-2], *command[:-3:-1]], command)
+    *start, first, second = command
+    (tmp_path / "mount").mkdir()
+    results = launch(
+        [*start, first, "-"],
+        [*start, "-", os.path.relpath(first)],
+        [*start, shutil.copy(first, tmp_path / "mount"), second],
+        names=OPEN_MPI_5,
+        stdin=Path(second).read_text(),
+    )
     assert [status for status, _, _ in results] == [0, 0, 0], results
     assert_allclose(list(json.loads(results[0][1])["coefficients"].values()), THETA)
     assert results[1][1] == results[2][1] == ""
@@ -85,9 +101,15 @@ def test_every_process_gets_the_same_model_from_arrays():
         START
         + """
 mine = [slice(0, 300), slice(300, 400), slice(0, 0)][me]
+for late in range(3):
+    time.sleep(0.1 * (me == late))
+    packets = hosts.gather(lambda: np.full(me * 500_000, late))
+    assert [packet.sum() for packet in packets] == [0, late * 500_000, late * 1_000_000]
 sharding = jax.NamedSharding(jax.make_mesh((6,), ("rows",)), jax.P("rows"))
 with jax.enable_x64(True):
-    whole = [jax.device_put(a[:396], sharding) for a in (x, y)]
+    whole = [
+        jax.make_array_from_callback(a.shape, sharding, a.__getitem__) for a in (x[:396], y[:396])
+    ]
 copied = np.c_[x, x[:, 0]]
 results = [
     lj.fit(copied[mine], y[mine], robust=True).stderr[:3],
@@ -97,7 +119,15 @@ results = [
     lj.fit(x, y).stderr,
     lj.cross_validate(dict(x=x[:, 0], y=y), "y", shuffle=False).errors[0],
 ]
+assert sorted(lj.fit(x, y).sample(x[mine], y[mine]).y[:, 0]) == sorted(y)
 print(json.dumps(np.concatenate(results).tolist()))
+
+os.environ["LINREG_JAX_WAIT_SECONDS"] = "1"
+try:
+    time.sleep(1.5 * (me == 2))
+    hosts.gather(lambda: None)
+except ConnectionError as error:
+    print(error, file=sys.stderr)
 """
     )
     results = launch(*[["-c", script]] * 3)
@@ -112,6 +142,7 @@ print(json.dumps(np.concatenate(results).tolist()))
         lj.cross_validate(X[:, 0], Y, shuffle=False).errors[0],
     ]
     assert others == [first, first]
+    assert "has not answered in 1 s" in results[0][2] and "has stopped" in results[2][2]
     assert_allclose(first, np.concatenate(expected))
 
 
@@ -122,14 +153,22 @@ def test_a_bad_file_in_one_process_is_named_by_all(command, write, tmp_path):
     assert not (tmp_path / "model").exists()
 
 
-def test_a_process_that_dies_ends_the_others_with_an_error(command, tmp_path):
-    dying = """
-import os, sys
-from linreg_jax.cli import main
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.parametrize(("signal", "victim", "status"), [(9, 1, -9), (15, 0, 143)])
+def test_a_process_that_is_stopped_ends_the_others_with_an_error(
+    command, tmp_path, signal, victim, status
+):
+    stopping = f"""
+import signal
+from linreg_jax.cli import main, runtime
 from linreg_jax.core import passes
-passes.host_moments = lambda *_: os._exit(9)
+runtime._GRACE_SECONDS = 0.5
+if {victim} == int(runtime.os.environ["JAX_PROCESS_ID"]):
+    passes.host_moments = lambda *_: signal.raise_signal({signal})
 main()
 """
-    survivor, dead = launch(command, ["-c", dying, *command[2:]])
-    assert dead[0] == 9 and survivor[0] != 0 and "Another process has stopped" in survivor[2]
+    results = launch(*[["-c", stopping, *command[2:]]] * 2)
+    stopped, survivor = results[victim], results[1 - victim]
+    assert stopped[0] == status and survivor[0] != 0, results
+    assert "Another process has stopped" in survivor[2]
     assert not (tmp_path / "model").exists()

@@ -1,10 +1,7 @@
 """The commands' signatures and help, and how the program ends."""
 
-import contextlib
 import io
-import os
 import shlex
-import signal
 import sys
 from importlib import resources
 from typing import Annotated
@@ -32,7 +29,11 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+def _finish(*_: object, **__: object) -> None:
+    runtime.wait_for_all()
+
+
+@app.callback(result_callback=_finish)
 def _common(
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
@@ -78,8 +79,8 @@ def fit(
     reading: ReadingOptions,
 ) -> None:
     """Fit a model to a table, and print its coefficients."""
+    runtime.start_jax()
     console.check_outputs([save, report], files)
-    runtime.join_cluster()
     from linreg_jax.cli import fitting
 
     keywords = {"degree": degree, "intercept": intercept, "l1": l1, "l2": l2, "robust": robust}
@@ -108,8 +109,8 @@ def sweep(
     reading: ReadingOptions,
 ) -> None:
     """Try many learning rates at once, and show how each fares."""
+    runtime.start_jax()
     console.check_outputs([plot], files)
-    runtime.join_cluster()
     from linreg_jax.cli import sweeping
 
     data = columns.keywords(reading) | {"scaling": scaling.value, "degree": degree}
@@ -135,7 +136,7 @@ def cross_validate(
     reading: ReadingOptions,
 ) -> None:
     """Choose the degree and the penalties by their error on held-out rows."""
-    runtime.join_cluster()
+    runtime.start_jax()
     from linreg_jax.cli import fitting
 
     keywords = columns.keywords(reading) | {
@@ -165,6 +166,7 @@ def predict(
     console.check_outputs([output], [model, *files])
     if output and output.lower().endswith((".xlsx", ".parquet", ".gz")):
         raise ValueError(f"Predictions are written as plain CSV, so {output} would be misnamed.")
+    runtime.use_cpu_only()
     from linreg_jax.cli import predicting
 
     predicting.predict(model, files, reading.reading(), interval and interval.value, level, output)
@@ -174,14 +176,14 @@ def main() -> None:
     """Run a command. Whatever goes wrong with the input gives one message and no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with contextlib.suppress(ValueError):  # so that drafts and copies are removed, as on Ctrl-C
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    runtime.unwind_on_signals()
     runtime.trim_start_up()
+    status: str | int | None = 1
     try:
-        app(prog_name="linreg-jax")
-    except ConnectionError as error:
-        console.error(str(error))
-        os._exit(1)  # an orderly exit would wait for the process that died
+        # On Windows typer would expand every argument as a pattern of files, even x*v.
+        app(prog_name="linreg-jax", windows_expand_args=False)
+    except SystemExit as stop:
+        status = stop.code
     except (ValueError, OSError, MemoryError) as error:
         console.error(str(error) or "There is not enough memory.")
-        sys.exit(1)
+    runtime.leave(status)

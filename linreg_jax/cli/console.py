@@ -77,6 +77,8 @@ def _progress() -> Iterator[None]:
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
     """Refuse, before any work, an output that would replace an input or another output."""
+    if not speaks:
+        return
     taken: list[Any] = [0 if path == "-" else os.path.expanduser(path) for path in inputs]
     for path in map(os.path.expanduser, filter(None, outputs)):
         if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):

@@ -1,12 +1,20 @@
 """The work of `fit` and `cross-validate`."""
 
+import os
 from typing import Any
 
 import linreg_jax as lj
 from linreg_jax.cli import console
 from linreg_jax.data.files import rereadable
+from linreg_jax.data.notes import printable
 from linreg_jax.data.output import replacing
 from linreg_jax.fitting.prediction import check_level
+from linreg_jax.sources import hosts
+
+
+def with_pipes_kept(files: list[str]) -> list[Any]:
+    """Copy each pipe now: a report reads it again, and srun gives all processes the same one."""
+    return hosts.together(lambda: [f if os.path.isdir(f) else rereadable(f) for f in files])
 
 
 def fit(
@@ -19,20 +27,20 @@ def fit(
     as_json: bool,
 ) -> None:
     check_level(level)
-    with console.working():
-        data = list(map(rereadable, files)) if report else files
+    with console.working() as cautions:
+        data = with_pipes_kept(files)
         model = lj.fit(data, y, **keywords)
         if report:
             from linreg_jax.report import page
 
             sample = model.sample(data, reading=keywords["reading"])
-            html = page(model, sample, getattr(keywords["solver"], "loss", None) is None)
             if console.speaks:
+                html = page(model, sample, getattr(keywords["solver"], "loss", None) is None)
                 with replacing(report) as file:
                     file.write(html.encode())
         if save:
             model.save(save)
-    console.note(model.notes)
+    console.note(dict.fromkeys([*map(printable, model.notes), *cautions]))
     if as_json:
         console.show_json(_described(model, level))
     else:
@@ -67,7 +75,7 @@ def _described(model: lj.Model, level: float) -> dict[str, Any]:
 
 def cross_validate(files: list[str], y: Any, keywords: dict[str, Any], as_json: bool) -> None:
     with console.working() as cautions:
-        result = lj.cross_validate(files, y, **keywords)
+        result = lj.cross_validate(with_pipes_kept(files), y, **keywords)
     console.note(cautions)
     if as_json:
         scores = zip(result.candidates, result.mean, result.stderr, strict=True)

@@ -3,7 +3,9 @@
 import dataclasses
 import enum
 import functools
+import glob
 import inspect
+import os
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -11,9 +13,24 @@ from typer import Argument, Option
 
 from linreg_jax.data.options import Reading
 
+
+def _expanded(names: list[str]) -> list[str]:
+    """Expand patterns such as data/*.csv, which Windows' shells and srun leave as they are."""
+
+    def matches(name: str) -> list[str]:
+        path = os.path.expanduser(name)
+        return [] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
+
+    return [file for name in names for file in matches(name) or [name]]
+
+
 Files = Annotated[
     list[str],
-    Argument(metavar="FILE...", help="CSV, TSV, text, Parquet or xlsx; - for standard input."),
+    Argument(
+        metavar="FILE...",
+        help="CSV, TSV, text, Parquet or xlsx; - for standard input.",
+        callback=_expanded,
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Degree = Annotated[int, Option(help="Fit all products of up to so many features.")]

@@ -8,6 +8,7 @@ import jax
 
 import linreg_jax as lj
 from linreg_jax.cli import console
+from linreg_jax.cli.fitting import with_pipes_kept
 from linreg_jax.data.output import replacing
 from linreg_jax.fitting.summary import Section, TextTable, number
 from linreg_jax.solvers.course import unit_of_steps
@@ -33,7 +34,7 @@ def sweep(
     for alpha in descent["alphas"] or ():
         checked_number("Each α", alpha, may_be_zero=False)
     with console.working() as cautions:
-        x_few, y_few = lj.equivalent_rows(files, y, **data)
+        x_few, y_few = lj.equivalent_rows(with_pipes_kept(files), y, **data)
         unit = unit_of_steps("optimizer" not in descent, y_few.std(axis=0))
         epsilon = descent["epsilon"] and descent["epsilon"] / unit**2
         with host_precision():

@@ -15,10 +15,10 @@ def stream(encoding):
     return io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
 
 
-def test_a_summarys_own_words_suit_any_file():
+def test_a_summarys_own_words_suit_a_file_on_windows():
     for result in lj.fit(X[:, [0, 0, 1]], Y), lj.fit(X, Y, l2=1), lj.cross_validate(X, Y):
-        print(result.summary(), file=stream("ascii"))
-        stream("ascii").write(result.summary())
+        print(result.summary(), file=stream("cp1252"))
+        stream("cp1252").write(result.summary())
 
 
 @pytest.mark.parametrize(

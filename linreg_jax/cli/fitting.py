@@ -14,7 +14,7 @@ from linreg_jax.sources import hosts
 
 def with_pipes_kept(files: list[str]) -> list[Any]:
     """Copy each pipe now: a report reads it again, and srun gives all processes the same one."""
-    return hosts.together(lambda: [f if os.path.isdir(f) else rereadable(f) for f in files])
+    return hosts.together(lambda: list(map(rereadable, files)))
 
 
 def fit(

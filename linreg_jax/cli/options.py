@@ -28,7 +28,7 @@ Files = Annotated[
     list[str],
     Argument(
         metavar="FILE...",
-        help="CSV, TSV, text, Parquet or xlsx; - for standard input.",
+        help="CSV, TSV, text, Parquet, xlsx or a folder of Parquet; - for standard input.",
         callback=_expanded,
     ),
 ]
@@ -111,6 +111,9 @@ class ReadingOptions:
     dates: Annotated[str | None, Option(metavar="dmy|mdy", help="The order in 01/02/2024.")] = None
     header: Annotated[bool | None, Option(help="Whether the table starts with names.")] = None
     sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")] = None
+    spellings: Annotated[
+        str | None, Option(metavar="merge|keep", help="Whether ab and AB are one level.")
+    ] = None
 
     def reading(self) -> Reading:
         return Reading(**vars(self))

@@ -24,7 +24,6 @@ Sighting = tuple[str, int, str]
 
 _HEAD = 16
 """So many cells of a batch are tried before a costlier test of all."""
-_SINGLE = pa.float32(), pa.float16()
 _CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]00+")
 
 
@@ -40,7 +39,6 @@ class Profile:
     consecutive: bool = True
     """Whether each number is one more than the last, within each batch."""
     longest_run: int = 0
-    single_precision: bool = False
     spellings: dict[str, int] = dataclasses.field(default_factory=dict)
     sightings: dict[str, Sighting] = dataclasses.field(default_factory=dict)
     """The first "word", the first date that is "not dmy", the first number in each "unit %", …."""
@@ -68,7 +66,6 @@ class Profile:
         self.whole &= other.whole
         self.consecutive &= other.consecutive
         self.longest_run = max(self.longest_run, other.longest_run)
-        self.single_precision |= other.single_precision
         if other.spellings and len(self.spellings) < MAX_SPELLINGS:
             self.spellings = _summed(self.spellings, other.spellings)
         self.sightings = other.sightings | self.sightings
@@ -83,7 +80,7 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
     def sighting(index: Any) -> Sighting:
         return batch.part.label, batch.start + int(index), cells.text(index)
 
-    result = Profile(declared=cells.declared, single_precision=cells.raw.type in _SINGLE)
+    result = Profile(declared=cells.declared)
     result.sightings = {f"unit {unit}": sighting(index) for unit, index in cells.units.items()}
     values = cells.numbers if cells.bounds else cells.numbers[~np.isnan(cells.numbers)]
     result.numbers = len(values)

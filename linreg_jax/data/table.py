@@ -79,11 +79,6 @@ class Table:
         assert self._plan is not None
         return self._plan
 
-    @property
-    def single_precision(self) -> set[str]:
-        """The columns that were stored as float32, and so were rounded more coarsely."""
-        return {name for name, found in self._merged.profiles.items() if found.single_precision}
-
     def chunks(self) -> Iterator[Chunk]:
         """Make one pass. If `settle` then returns False, the pass was void."""
         if self._kept is not None:
@@ -144,8 +139,10 @@ class Table:
 
     def _revise(self, local_survey: Callable[[], dict[str, Any]]) -> bool:
         self._merged = Survey()
-        for theirs in self._gather(local_survey):
-            self._merged.add(Survey.from_json(theirs))
+        surveys = self._gather(local_survey)
+        for place, theirs in enumerate(surveys):
+            if theirs not in surveys[:place]:  # processes may hold copies of one frame
+                self._merged.add(Survey.from_json(theirs))
         if self._fixed:
             return True
         before = self._plan

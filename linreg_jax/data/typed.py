@@ -25,11 +25,6 @@ class Frame(Part):
         columns = list(map(pandas.restored, table.column_names, table.columns))
         self._table = pa.table(columns, names=self.names)
 
-    def glimpse(self) -> str:
-        """Give enough of the table to tell it from another."""
-        ends = self._table.slice(0, 100), self._table.slice(max(len(self._table) - 100, 0))
-        return str([len(self._table), *(end.to_pydict() for end in ends)])
-
     def append(self, name: str, values: Any) -> str:
         """Add a column, and give the name that it got."""
         if len(values) != len(self._table):

@@ -135,7 +135,7 @@ def require_one_pass_enough(factor: Factor, error: float, eps: float, design: De
 def _without_nested_levels(
     factor: Factor, rounding: Rounding, moments: Moments, intercept: bool
 ) -> tuple[Factor, Recipes]:
-    """Drop the indicators that others explain. Counts are never nearly equal, so moments can tell."""
+    """Drop the indicators that others explain. Counts are exact, so moments can tell."""
     if len(rounding.terms.categories) < 2:
         return factor, {}
     indicators = np.concatenate([np.arange(*bounds) for bounds in rounding.terms.categories])

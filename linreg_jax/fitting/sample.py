@@ -11,7 +11,7 @@ from linreg_jax.data.expressions import Expression
 from linreg_jax.data.options import Reading
 from linreg_jax.data.schema import Schema, columns_of
 from linreg_jax.fitting.prediction import Predictor
-from linreg_jax.sources import hosts
+from linreg_jax.sources.sampling import sample
 from linreg_jax.sources.opening import Data, open_like, table_parts
 from linreg_jax.sources.source import joined
 
@@ -31,21 +31,10 @@ class Sample:
 
 
 def draw(predictor: Predictor, x: Data, y: Any, rows: int, reading: Reading | None) -> Sample:
-    """Keep the rows that draw the lowest random keys, in one pass and bounded memory."""
     fitted = predictor.design.schema
     schema = fitted if table_parts(x) is None else _with_plain_columns(fitted)
     source = open_like(schema, x, y, {"reading": reading}, weights_may_lack=True)
-    none = Rows(np.empty((0, len(schema.names))), np.empty((0, len(schema.targets))), np.empty(0))
-
-    def lowest(parts: Iterable[Rows]) -> Rows:
-        kept = none
-        for part in parts:
-            both = joined([kept, part])
-            kept = both.take(_lowest(both.weights, rows))
-        return kept
-
-    shares = hosts.gather(lambda: lowest(_keyed(source.chunks(), rows)))
-    kept = lowest(Rows(*share) for share in shares[: 1 if source.is_global else None])
+    kept = sample(source, rows)
     features = kept.x[:, : len(fitted.names)]
     values = dict(zip(schema.names, kept.x.T, strict=True))
     values |= dict(zip((target.name for target in schema.targets), kept.y.T, strict=True))
@@ -60,19 +49,3 @@ def _with_plain_columns(schema: Schema) -> Schema:
     within = (name for name in columns_of(schema.features) if name not in plain)
     added = (Expression.of_column(n) for n in within if schema.by_name[n].kind != "category")
     return dataclasses.replace(schema, features=(*schema.features, *added))
-
-
-def _keyed(chunks: Iterable[Rows], count: int) -> Iterator[Rows]:
-    """Give each chunk's rows of the lowest random keys, with those keys in place of weights."""
-    random = np.random.default_rng(0)
-    for chunk in chunks:
-        keys = random.random(len(chunk.x))
-        present = np.arange(len(keys)) if chunk.weights is None else np.flatnonzero(chunk.weights)
-        best = present[_lowest(keys[present], count)]
-        yield Rows(np.asarray(chunk.x[best]), np.asarray(chunk.y[best]), keys[best])
-
-
-def _lowest(keys: Any, count: int) -> np.ndarray:
-    if len(keys) <= count:
-        return np.arange(len(keys))
-    return np.sort(np.argpartition(keys, count)[:count])

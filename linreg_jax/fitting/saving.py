@@ -35,7 +35,7 @@ _PLAIN = {"l1": float, "l2": float, "rows": int, "dof": int, "device": str}
 
 
 def write(model: "Model", path: str | os.PathLike[str]) -> None:
-    if hosts.is_distributed() and jax.process_index() > 0:
+    if hosts.index() > 0:
         return
     body = _body(model)
     text = _readable({"kind": KIND, "format": FORMAT, **body, "sha256": _digest(body)})

@@ -1,4 +1,4 @@
-"""A model as a table, for a terminal and for a page. Its own words are ASCII, to suit any file."""
+"""A model as a table, for a terminal and for a page. Its own words all fit Windows-1252."""
 
 import html
 import math
@@ -113,7 +113,7 @@ def _section(model: "Model", target: int, level: float) -> Section:
         return values if model.design.one_target else np.asarray(values)[..., target]
 
     columns = {"coefficient": [number(value, 9) for value in mine(model.theta)]}
-    measures = [f"R-squared {number(mine(model.r2), 4)}"]
+    measures = [f"R² {number(mine(model.r2), 4)}"]
     footer = []
     if model.uncertainty is not None and (bounds := model.confidence_intervals(level)) is not None:
         kind = model.uncertainty.kind
@@ -159,7 +159,7 @@ def verdict(model: "Model") -> str:
 def number(value: float, digits: int) -> str:
     """Write so many significant digits, with no exponent for numbers of everyday size."""
     if math.isnan(value):
-        return "-"
+        return "–"
     return f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < 1e10 else f"{value + 0.0:.{digits}g}"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from linreg_jax.core import passes
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.moments import Moments
-from linreg_jax.sources import checks
+from linreg_jax.sources import checks, hosts
 from linreg_jax.sources.source import Source, reduce_chunk
 
 
@@ -25,7 +25,8 @@ class Folds:
     @classmethod
     def ordered(cls, count: int, source: Source) -> "Folds":
         def rows_of_each_host() -> list[int]:
-            return [rows or 0 for rows in source.fold_on_each_host(lambda _, chunk: len(chunk.x))]
+            counts = source.on_each_host(lambda chunks: sum(len(chunk.x) for chunk in chunks))
+            return [count or 0 for count in counts]
 
         counts = rows_of_each_host()
         while not source.confirm_schema():
@@ -33,7 +34,7 @@ class Folds:
         source.require_passes("Ordered folds count the rows first, so they need")
         counts = counts[:1] if source.is_global else counts
         size, extra = divmod(sum(counts), count)
-        before = sum(counts[: jax.process_index()]) if len(counts) > 1 else 0
+        before = sum(counts[: hosts.index()]) if len(counts) > 1 else 0
         return cls(count, 0, np.cumsum(size + (np.arange(count) < extra)) - before)
 
     def of(self, start: int, rows: int) -> np.ndarray:
@@ -43,13 +44,6 @@ class Folds:
         # Each run of `count` rows is dealt round the folds from a random one, so they stay even.
         turns = self._turns(positions // np.uint64(self.count))
         return ((positions + turns) % np.uint64(self.count)).astype(np.intp)
-
-    def members(self, fold: int, start: int, rows: int) -> np.ndarray:
-        """List one random fold's rows among those from `start`, at the cost of those alone."""
-        runs = np.arange(start // self.count, (start + rows - 1) // self.count + 1)
-        turns = self._turns(runs.astype(np.uint64)).astype(np.intp)
-        places = runs * self.count + (fold - turns) % self.count - start
-        return places[(places >= 0) & (places < rows)]
 
     def _turns(self, runs: np.ndarray) -> np.ndarray:
         noise = runs + np.uint64(self.seed * 0x9E3779B97F4A7C15 % 2**64)

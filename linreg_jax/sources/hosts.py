@@ -27,6 +27,10 @@ def is_distributed() -> bool:
     return network.process_count() > 1
 
 
+def index() -> int:
+    return jax.process_index() if is_distributed() else 0
+
+
 def gather(function: Callable[[], Any]) -> list[Any]:
     """Give every process the result from each process. `packets` says what it may hold."""
     if not is_distributed():
@@ -46,7 +50,7 @@ def share_of(paths: Sequence[Any]) -> Sequence[Any]:
     if len(paths) < 2 and not is_distributed():
         return paths
     keys = identities(paths, gather)
-    me = jax.process_index() if is_distributed() else 0
+    me = index()
     holders: dict[str, dict[int, int]] = {}  # for each file, its place in each process's list
     for process, theirs in enumerate(keys):
         for place, key in enumerate(theirs):
@@ -62,25 +66,11 @@ def share_of(paths: Sequence[Any]) -> Sequence[Any]:
     if repeats := [str(path) for place, path in enumerate(paths) if place not in firsts]:
         warn(
             [
-                f"Left out {counted(len(repeats), 'file')} with the same bytes as an earlier one: "
+                f"Left out {counted(len(repeats), 'file')} that was named before: "
                 f"{listed(repeats)}. To count the rows again, join the files into one."
             ]
         )
     return share
-
-
-def is_copy(glimpse: Callable[[], bytes]) -> bool:
-    """Tell whether all processes hold the same data in memory, and another will count it."""
-    if not is_distributed():
-        return False
-    digests = gather(lambda: hashlib.sha256(glimpse()).hexdigest())
-    return len(set(digests)) == 1 and jax.process_index() > 0
-
-
-def merged(function: Callable[[], Sequence[Moments | None]]) -> list[Moments | None]:
-    """Merge each process's list of moments entry by entry. None stands for no rows."""
-    entries = ([part for part in entry if part] for entry in zip(*gather(function), strict=True))
-    return [merge(parts) if parts else None for parts in entries]
 
 
 def _gather_bytes(function: Callable[[], bytes]) -> list[bytes]:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from linreg_jax.data.folders import partition_of
+
 _END_BYTES = 1 << 14
 
 
@@ -35,10 +37,18 @@ def identities(
         for ends, inode in filter(None, theirs):
             inodes[ends].add(inode)
 
-    def key(path: Any, mark: _Mark) -> str:
-        return mark.ends + (_digest(path) if len(inodes[mark.ends]) > 1 else "")
+    def keys() -> list[str | None]:
+        """Copies within one list are so many files, as they are for a single process."""
+        copies: dict[str, list[str]] = defaultdict(list)
 
-    return gather(lambda: [mark and key(p, mark) for p, mark in zip(paths, marks, strict=True)])
+        def key(path: Any, mark: _Mark) -> str:
+            content = mark.ends + (_digest(path) if len(inodes[mark.ends]) > 1 else "")
+            copies[content].append(mark.inode)
+            return f"{content} {list(dict.fromkeys(copies[content])).index(mark.inode)}"
+
+        return [mark and key(path, mark) for path, mark in zip(paths, marks, strict=True)]
+
+    return gather(keys)
 
 
 def _mark(path: Any) -> _Mark | None:
@@ -50,9 +60,8 @@ def _mark(path: Any) -> _Mark | None:
         opened.seek(max(status.st_size - _END_BYTES, 0))
         ends = hashlib.sha256(head + opened.read(_END_BYTES)).hexdigest()
     # Folders such as year=2024 belong to the rows, so equal files in two of them are not copies.
-    partitions = list(itertools.takewhile(lambda n: "=" in n, file.resolve().parent.parts[::-1]))
     return _Mark(
-        f"{status.st_size} {ends} {partitions}",
+        f"{status.st_size} {ends} {partition_of(path)}",
         f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}",
     )
 

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ class Source(abc.ABC):
     may_be_copy = True
     """Whether another process may hold the very same rows."""
     _first_pass: tuple[Schema, int, int] | None = None
-    _copies: list[bool] | None = None
+    _copies: Collection[int] = ()
 
     @abc.abstractmethod
     def chunks(self) -> Iterator[Rows]:
@@ -75,24 +75,26 @@ class Source(abc.ABC):
 
     def fold_chunks(self, reduce: Callable[[int, Rows], Sums], size: int | None = None) -> Sums:
         """Fold a function of a chunk's position and rows, with host chunks cut to `size` rows."""
-        return passes.merged(self.fold_on_each_host(reduce, size))
 
-    def fold_on_each_host(
-        self, reduce: Callable[[int, Rows], Sums], size: int | None = None
-    ) -> list[Sums]:
-        """Give each process's own sums, or None for one whose rows copy an earlier one's."""
-        may_be_copy = self._copies is None and self.may_be_copy and not self.is_global
-        digest = Digest() if may_be_copy and hosts.is_distributed() else None
+        def local(chunks: Iterator[Rows]) -> Sums:
+            numbered = _numbered(chunks, size)
+            return passes.accumulate(overlapped(lambda item: reduce(*item), numbered, workers=2))
 
-        def local() -> list[Any]:
-            numbered = _numbered(self.checked_chunks(digest), size)
-            sums = passes.accumulate(overlapped(lambda item: reduce(*item), numbered, workers=2))
-            return [sums, digest and digest.value]
+        return passes.merged(self.on_each_host(local))
 
-        sums, digests = zip(*hosts.gather(local), strict=True)
-        if self._copies is None:
-            self._copies = [d is not None and d in digests[:i] for i, d in enumerate(digests)]
-        return [None if is_copy else own for own, is_copy in zip(sums, self._copies, strict=True)]
+    def on_each_host(self, read: Callable[[Iterator[Rows]], Any]) -> list[Any]:
+        """Give what each process makes of its chunks, or None if they copy an earlier one's."""
+        if not hosts.is_distributed():
+            return [read(self.checked_chunks())]
+        is_first = self._first_pass is None or self._first_pass[0] != self.schema
+        digest = Digest() if is_first and self.may_be_copy and not self.is_global else None
+        results, digests = zip(
+            *hosts.gather(lambda: [read(self.checked_chunks(digest)), digest and digest.value]),
+            strict=True,
+        )
+        if is_first:
+            self._copies = {i for i, d in enumerate(digests) if d and d in digests[:i]}
+        return [None if i in self._copies else result for i, result in enumerate(results)]
 
     def checked_chunks(self, digest: Digest | None = None) -> Iterator[Rows]:
         """Read this process's rows, and refuse them at the end if an earlier pass saw others."""

@@ -32,10 +32,8 @@ class Tables(Source):
         self.chooses_features = not request.features
         self.may_change = any(isinstance(part, str | os.PathLike) for part in parts)
         parts, y, weights = hosts.together(lambda: _with_named_columns(parts, y, weights))
-        if all(hosts.gather(lambda: not any(isinstance(part, Frame) for part in parts))):
-            parts = hosts.share_of(parts)
-        elif hosts.is_copy(lambda: repr([_glimpse(part) for part in parts]).encode()):
-            parts = []
+        self.may_be_copy = any(hosts.gather(lambda: any(isinstance(p, Frame) for p in parts)))
+        parts = parts if self.may_be_copy else hosts.share_of(parts)
         request = dataclasses.replace(request, targets=as_names(y), weights=weights)
         self._table = Table(parts, request, reading, hosts.gather, schema)
         self.schema = self._table.plan.schema
@@ -45,17 +43,11 @@ class Tables(Source):
 
     def confirm_schema(self) -> bool:
         stood = self._table.settle()
-        self.schema, single = self._table.plan.schema, self._table.single_precision
-        coarse = {f.name for f in self.schema.features if single.intersection(f.columns)}
-        self.input_eps = np.array([SINGLE_EPS if n in coarse else EPS for n in self.schema.names])
+        self.schema = self._table.plan.schema
         return stood
 
     def notes(self) -> Notes:
         return Notes(list(self._table.plan.decisions), list(self._table.plan.cautions))
-
-
-def _glimpse(part: Any) -> str:
-    return part.glimpse() if isinstance(part, Frame) else str(part)
 
 
 def _are_names(y: Any) -> bool:

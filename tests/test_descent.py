@@ -12,6 +12,9 @@ import linreg_jax as lj
 from linreg_jax import Status
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.batches import batch
+from linreg_jax.core.loop import State
+from linreg_jax.core.optimizers import is_plain
+from linreg_jax.core.status import status_of
 from tests.oracles import A, B, compilations, lstsq, problem, with_ones
 
 
@@ -270,3 +273,106 @@ def test_resuming():
         lj.descend(*B, resume=stopped, optimizer=optax.adam)
     warm = lj.descend(*problem(), 0.05, 20, theta=lstsq(*problem()), batch_size=8)
     assert warm.costs[-1] > warm.costs[0] and warm.status != Status.DIVERGED
+
+
+@pytest.mark.parametrize(
+    ("x", "dtype"),
+    [
+        (np.float32(1.7e9 + np.linspace(0, 3600, 60)), np.float32),
+        (np.float32(1.7e9 + np.linspace(0, 200, 60)), np.float32),
+        (1_700_000_000 + np.arange(60), np.float32),  # rounds to one value
+        (1_700_000_000 + np.arange(4), np.float32),
+        (1.7e15 + np.arange(60.0), np.float64),
+    ],
+)
+def test_an_offset_that_hides_a_column_is_not_convergence(x, dtype):
+    y = np.linspace(5, 15, len(x))
+    with jax.enable_x64(dtype == np.float64):
+        run = lj.descend(x, y, 1 / float(x[0]) ** 2)
+        assert abs(run.theta[1]) < 1e-8 and run.status != Status.CONVERGED
+        assert lj.descend(y / 1e4, x, 0.5).status != Status.CONVERGED, "nor in y"
+        assert lj.descend(0 * x + x[0], y, 1 / float(x[0]) ** 2).status == Status.CONVERGED
+
+
+def test_the_optimum_of_a_column_with_an_offset_is_converged():
+    year = np.linspace(2000, 2020, 60)
+    y = 0.3 * (year - 2000) + np.sin(year)
+    assert lj.descend(year, y, 1e-7, theta=lstsq(year, y)).status == Status.CONVERGED
+
+
+def test_batches_oscillate_only_once_j_has_stopped_falling():
+    def statuses(key):
+        return lj.sweep(*problem(), [1e-4, 0.1], batch_size=4, key=key).status
+
+    slow, noisy = jax.vmap(statuses)(jnp.arange(50)).T
+    assert (slow == Status.UNFINISHED).all() and (noisy == Status.OSCILLATING).mean() > 0.9
+
+
+def test_the_status_needs_no_jax():
+    theta = np.ones((2, 1))
+    state = State(theta, (), np.int32(99), theta, np.int32(1), theta, np.float64(1), np.False_)
+    known = {"cost": np.float64(1), "ceiling": 2.0, "distance": np.ones(1), "tolerance": 0.1}
+    for change, expected in [
+        ({}, Status.UNFINISHED),
+        ({"average_distance": np.full(1, 0.2)}, Status.OSCILLATING),
+        ({"tolerance": 1.0}, Status.CONVERGED),
+        ({"ceiling": 0.5}, Status.DIVERGED),
+        ({"unstable": True}, Status.DIVERGED),
+    ]:
+        found = status_of(state, **known | {"average_distance": np.full(1, 1.2)} | change)
+        assert isinstance(found, np.ndarray) and found == expected
+
+
+def warm_up(alpha):
+    return optax.sgd(optax.warmup_cosine_decay_schedule(0, alpha, 5, 20, end_value=0.01))
+
+
+def test_a_schedule_that_needs_alpha_as_a_number():
+    alphas, design = [0.05, 0.2], with_ones(B[0])
+    for alpha, found in zip(
+        alphas, lj.sweep(*B, alphas, 20, optimizer=warm_up).thetas, strict=True
+    ):
+        theta, decay = np.zeros(2), (1 + np.cos(np.pi * np.arange(15) / 15)) / 2
+        for rate in [*(alpha * np.arange(5) / 5), *(0.01 + (alpha - 0.01) * decay)]:
+            theta -= rate * design.T @ (design @ theta - B[1]) / 4
+        assert_allclose(found, theta, rtol=1e-5)
+    with pytest.raises(ValueError, match="optax.scale"):
+        jax.jit(lambda alpha: lj.descend(*B, alpha, optimizer=warm_up))(0.1)
+
+
+def test_an_optimiser_with_a_key_sweeps():
+    noisy = functools.partial(optax.noisy_sgd, eta=1e-6, key=0)
+    assert_allclose(lj.sweep(*B, [0.1, 0.2], optimizer=noisy).thetas, [[1, 2]] * 2, atol=1e-2)
+
+
+def test_lbfgs_resumes_on_new_data():
+    (x, y), how = problem(seed=1), {"alpha": 1.0, "steps": 30, "optimizer": optax.lbfgs}
+    unstarted = lj.descend(x, y, **how | {"steps": 0})  # so that both runs share a compilation
+    earlier = lj.descend(*problem(), resume=unstarted, **how)
+    run = lj.descend(x, y, resume=earlier, **how)
+    assert_allclose(run.costs[0], np.mean((with_ones(x) @ earlier.theta - y) ** 2) / 2, rtol=1e-5)
+    assert_allclose(run.theta, lstsq(x, y), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "plain"),
+    [
+        (lambda a: optax.scale(-a), True),
+        (lambda a: optax.sgd(optax.constant_schedule(a), momentum=0.0), True),
+        (lambda a: optax.sgd(a / 2), False),
+        (lambda a: optax.sgd(a, momentum=0.01), False),
+        (lambda a: optax.chain(optax.clip(1e6), optax.sgd(a)), False),
+        (lambda a: optax.sgd(optax.piecewise_constant_schedule(a, {10**6: 0.1})), False),
+    ],
+)
+def test_plain_descent_is_known_by_what_it_does(optimizer, plain):
+    assert is_plain(optimizer) == plain
+
+
+def test_other_spellings_of_the_defaults():
+    run = jax.jit(lambda: lj.sweep(*B, [0.2, 0.48], l1=0.5, optimizer=lambda a: optax.sgd(a)))()
+    assert_allclose(run.thetas[0], [1.6, 1.6], rtol=1e-5)  # the slope is (2.5 − l1) / 1.25
+    assert run.status.tolist() == [Status.CONVERGED, Status.DIVERGED]
+    usual = lj.sweep(*problem(), [1e-4, 0.1], batch_size=4, key=3)
+    other = lj.sweep(*problem(), [1e-4, 0.1], batch_size=4, key=np.int64(3), optimizer=None)
+    assert_array_equal(other.thetas, usual.thetas)

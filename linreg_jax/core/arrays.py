@@ -58,22 +58,52 @@ def product(a: AnyArray, b: AnyArray) -> AnyArray:
 
 def float_dtype(*values: Any) -> np.dtype:
     """Choose the widest float among the arrays, at least float32, or else JAX's default."""
-    dtypes = [value.dtype for value in values if hasattr(value, "dtype")]
+    typed = [value for value in values if hasattr(value, "dtype")]
+    dtypes = [v.dtype if isinstance(v.dtype, np.dtype) else as_array(v).dtype for v in typed]
     sizes = [dtype.itemsize for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
     return jax.dtypes.canonicalize_dtype(np.float64 if max(sizes, default=8) >= 8 else np.float32)
 
 
-def as_array(value: ArrayLike) -> AnyArray:
-    """Make an array where the value lives, because a copy into JAX can cost more than the fit."""
-    if isinstance(value, np.ndarray | jax.Array):
-        return value if isinstance(value, jax.Array) else np.asarray(value)
-    on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
-    return jnp.asarray(value) if on_device else np.asarray(value)
+def as_array(value: Any, name: str = "An argument") -> AnyArray:
+    """Give a user's value as a NumPy or JAX array of real numbers, with NaN for what is missing.
+
+    It stays where it lives and keeps its dtype, because a copy can cost more than the fit.
+    """
+    if hasattr(value, "tocsr") or hasattr(value, "todense"):
+        dense = "toarray" if hasattr(value, "toarray") else "todense"
+        raise ValueError(f"{name} is a sparse matrix. Make it dense with .{dense}().")
+    if hasattr(type(value), "collect"):
+        raise ValueError(f"{name} is a lazy table. Load it with .collect().")
+    try:
+        array = value if isinstance(value, jax.Array) else _converted(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}. Text needs a table.")
+    return array
 
 
-def as_float(value: ArrayLike, dtype: np.dtype) -> jax.Array:
+def _converted(value: Any) -> AnyArray:
+    if isinstance(value, list | tuple):
+        kinds = set(map(type, jax.tree.leaves(value)))
+        if any(issubclass(kind, jax.core.Tracer) for kind in kinds):
+            return jnp.asarray(value)
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+            value = [_converted(part) for part in value]
+    if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+        return np.where(value.mask, np.nan, value.data)
+    if hasattr(type(value), "detach"):  # a PyTorch tensor, whose bfloat16 NumPy cannot read
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+    array = np.asarray(value)
+    if array.dtype == object and hasattr(value, "isna"):  # pandas.NA is no float
+        array = np.where(value.isna(), np.nan, array)
+    return array.astype(np.float64) if array.dtype == object else array
+
+
+def as_float(value: ArrayLike, dtype: np.dtype, name: str = "An argument") -> jax.Array:
     # Casting before JAX sees the value keeps int64 from wrapping to int32.
-    return jnp.asarray(as_array(value).astype(dtype, copy=False))
+    return jnp.asarray(as_array(value, name).astype(dtype, copy=False))
 
 
 def as_columns(array: AnyArray) -> AnyArray:
@@ -84,17 +114,37 @@ def as_columns(array: AnyArray) -> AnyArray:
     return array[:, None]
 
 
-def as_rows(x: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> Rows:
-    """Check that the shapes match, and leave the arrays where they are."""
-    weights = None if weights is None else as_array(weights)
-    rows = Rows(as_columns(as_array(x)), as_columns(as_array(y)), weights)
-    m = len(rows.x)
-    if m == 0:
+def checked_rows(
+    x: Any, y: Any, weights: Any = None, *, where: str = "", min_columns: int = 1
+) -> tuple[Rows, bool]:
+    """Convert the arrays and check their shapes. Also tell whether y is 1-D."""
+    x, y = as_array(x, f"{where}x"), as_array(y, f"{where}y")
+    for name, array in ("x", x), ("y", y):
+        if array.ndim not in (1, 2) or (array.ndim == 2 and array.shape[1] < min_columns):
+            raise ValueError(
+                f"{where}{name} has the shape {array.shape}. It needs a row for each observation, "
+                "and one or more columns."
+            )
+    if len(x) != len(y):
+        raise ValueError(f"{where}x has {len(x):,} rows, but y has {len(y):,}.")
+    if weights is not None and (weights := as_array(weights, f"{where}weights")).shape != (len(x),):
+        raise ValueError(
+            f"{where}weights has the shape {weights.shape}, but x has {len(x):,} rows."
+        )
+    return Rows(as_columns(x), as_columns(y), weights), y.ndim == 1
+
+
+def as_rows(x: Any, y: Any, weights: Any) -> tuple[Rows, tuple[int, ...]]:
+    """Give a pure function's rows, and the shape of a row of y. A masked row gets the weight 0."""
+    rows, one_target = checked_rows(x, y, weights, min_columns=0)
+    if len(rows.x) == 0:
         raise ValueError("x has no rows.")
-    require_shape(rows.y, (m, None), "y needs one row for each row of x.")
-    if rows.weights is not None:
-        require_shape(rows.weights, (m,), "weights need one entry for each row of x.")
-    return rows
+    for value in x, y, weights:
+        if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+            kept = ~as_columns(value.mask).any(axis=1)
+            given = kept if rows.weights is None else rows.weights
+            rows = rows._replace(weights=namespace(given).where(kept, given, 0))
+    return rows, () if one_target else rows.y.shape[1:]
 
 
 def float_rows(rows: Rows, dtype: np.dtype) -> Rows:
@@ -124,6 +174,18 @@ def mean(values: jax.Array, weights: jax.Array | None) -> jax.Array:
     if weights is None:
         return jnp.mean(values, axis=0)
     return product(weights, values) / jnp.sum(weights)
+
+
+def varies(mean: AnyArray, spread: AnyArray) -> AnyArray:
+    """Tell which columns are not constant: float32's last digit counts, and float64's does not."""
+    return spread > max(4 * EPS, float(jnp.finfo(spread.dtype).eps) / 16) * abs(mean)
+
+
+def centre(values: jax.Array, weights: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+    """Subtract the mean, and then the mean that its rounding left."""
+    rough = mean(values, weights)
+    error = mean(values - rough[None], weights)
+    return values - rough[None] - error[None], rough + error
 
 
 def is_zero(value: Any) -> bool:

@@ -13,15 +13,17 @@ from linreg_jax.core.arrays import (
     AnyArray,
     ArrayLike,
     Rows,
-    as_array,
     as_float,
     as_rows,
     float_dtype,
     namespace,
+    varies,
 )
+from linreg_jax.core.entry import pure
 from linreg_jax.core.moments import Moments, merge_stacked
 
 
+@pure
 def compress(
     x: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None
 ) -> tuple[Array, Array]:
@@ -31,21 +33,24 @@ def compress(
     >>> x_few.shape, y_few.shape
     ((3, 1), (3,))
     """
-    few = compress_rows(as_rows(x, y, weights), float_dtype(x, y))
-    return few.x, few.y.reshape(-1, *as_array(y).shape[1:])
+    rows, targets = as_rows(x, y, weights)
+    few, _ = compress_rows(rows, float_dtype(x, y))
+    return few.x, few.y.reshape(-1, *targets)
 
 
-def compress_rows(rows: Rows, dtype: np.dtype) -> Rows:
-    arrays = [array for array in rows if array is not None]
-    if all(passes.on_host(array) for array in arrays):
-        moments = passes.host_moments(rows.apply(np.asarray), passes.Pass())
-    elif any(isinstance(array, jax.core.Tracer) for array in arrays):
+def compress_rows(rows: Rows, dtype: np.dtype) -> tuple[Rows, AnyArray]:
+    """Give the equivalent rows, and which columns of [x, y] vary, which rounding may hide."""
+    if any(isinstance(array, jax.core.Tracer) for array in rows):
         moments = _traced_moments(rows.apply(lambda array: as_float(array, dtype)))
+    elif passes.on_host(rows.x):
+        moments = passes.host_moments(rows.apply(np.asarray), passes.Pass())
     else:
-        moments = passes.device_moments(rows._replace(x=jnp.asarray(rows.x)), passes.Pass())
+        moments = passes.device_moments(rows, passes.Pass())
     with np.errstate(all="ignore"):
         summary = moments.mean, moments.covariance, moments.y_variance
-        return _rows_from(*(as_float(array, dtype) for array in summary))
+        variances = namespace(summary[0]).append(summary[1].diagonal(), summary[2])
+        varying = varies(summary[0], abs(variances) ** 0.5)
+        return _rows_from(*(as_float(array, dtype) for array in summary), varying), varying
 
 
 @jax.jit
@@ -54,26 +59,25 @@ def _traced_moments(rows: Rows) -> Moments:
 
 
 @jax.jit
-def _rows_from(mean: Array, covariance: Array, y_variance: Array) -> Rows:
+def _rows_from(mean: Array, covariance: Array, y_variance: Array, varying: Array) -> Rows:
     n = len(covariance)
     # A root of the correlation, because that of unscaled columns loses the small ones.
-    scale = _scale(jnp.diagonal(covariance), mean[:n])
+    scale = _scale(jnp.diagonal(covariance), varying[:n], mean[:n])
     lower = _cholesky(covariance[:, :n] / scale[:, None] / scale[None])
     target = solve_triangular(lower, covariance[:, n:] / scale[:, None], lower=True)
     rest = y_variance - jnp.sum(target**2, axis=0)
     # An exact fit leaves 0, whose root has no derivative, so its value is held above that.
     eps = jnp.finfo(mean.dtype).eps
-    floor = eps * _scale(y_variance, eps * mean[n:], 1e-15) ** 2
+    floor = eps * _scale(y_variance, varying[n:], eps * mean[n:], 1e-15) ** 2
     rest += jax.lax.stop_gradient(jnp.maximum(floor - rest, 0))
     rest += jax.lax.stop_gradient(jnp.maximum(floor - rest, 0))  # again, for the rounding of that
     return rows_with_moments(mean[:n], mean[n:], lower.T * scale[None], target, rest)
 
 
-def _scale(variance: Array, mean: Array, least: float = 1.0) -> Array:
-    """Give the deviation, or for a column that only rounding moves, a stand-in other than 0."""
-    varies = variance > (jnp.finfo(mean.dtype).eps * mean) ** 2
-    stand_in = jnp.where(mean == 0, least, jnp.abs(mean))
-    return jax.lax.stop_gradient(jnp.where(varies, jnp.sqrt(variance), stand_in))
+def _scale(variance: Array, varying: Array, size: Array, least: float = 1.0) -> Array:
+    """Give the deviation, or for a constant column a stand-in other than 0."""
+    stand_in = jnp.where(size == 0, least, jnp.abs(size))
+    return jax.lax.stop_gradient(jnp.where(varying & (variance > 0), jnp.sqrt(variance), stand_in))
 
 
 def _cholesky(correlation: Array) -> Array:

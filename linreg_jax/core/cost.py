@@ -20,11 +20,13 @@ from linreg_jax.core.arrays import (
     product,
     require_shape,
 )
+from linreg_jax.core.entry import pure, pure_by_row
 
 Loss: TypeAlias = Callable[[Array, Array], Array]
 """loss(predictions, targets), entry by entry, as in `optax.losses`."""
 
 
+@pure_by_row
 def hypothesis(theta: ArrayLike, x: ArrayLike) -> Array:
     """Predict h(x) = θ₀ + θ₁x₁ + … + θₙxₙ for each row of x.
 
@@ -32,15 +34,20 @@ def hypothesis(theta: ArrayLike, x: ArrayLike) -> Array:
     [486.0, 314.0]
     """
     dtype = float_dtype(theta, x)
-    theta, x = as_float(theta, dtype), as_columns(as_float(x, dtype))
+    theta, x = as_float(theta, dtype, "theta"), as_columns(as_float(x, dtype, "x"))
     require_shape(
         as_columns(theta),
         (x.shape[1] + 1, None),
         "theta needs 1 + n entries. A 1-D x is one column, so for one row pass [x].",
     )
+    return predict(theta, x)
+
+
+def predict(theta: Array, x: Array) -> Array:
     return theta[:1] + product(x, theta[1:])
 
 
+@pure
 def cost(
     theta: ArrayLike,
     x: ArrayLike,
@@ -60,7 +67,7 @@ def cost(
     10.5
     """
     theta, rows = checked(theta, x, y, weights)
-    l2, l1 = as_float(l2, theta.dtype), as_float(l1, theta.dtype)
+    l2, l1 = as_float(l2, theta.dtype, "l2"), as_float(l1, theta.dtype, "l1")
     return mean_loss(theta, rows, loss) + l2_penalty(theta, l2) + l1_penalty(theta, l1)
 
 
@@ -68,7 +75,7 @@ def mean_loss(theta: Array, rows: Rows, loss: Loss | None) -> Array:
     x, y, weights = rows
     if y.shape[1] == 1:  # XLA is quicker on a vector than on one column
         theta, y = theta[:, 0], y[:, 0]
-    predictions = hypothesis(theta, x)
+    predictions = predict(theta, x)
     losses = (predictions - y) ** 2 / 2 if loss is None else loss(predictions, y)
     require_shape(losses, y.shape, "loss must give one value for each row and target.")
     return jnp.sum(mean(losses, weights))
@@ -83,6 +90,7 @@ def l1_penalty(theta: Array, l1: Array) -> Array:
     return jnp.sum(l1.reshape(-1, 1) * jnp.sign(theta[1:]) * theta[1:])
 
 
+@pure
 def analytic_gradient(
     theta: ArrayLike,
     x: ArrayLike,
@@ -104,6 +112,7 @@ def analytic_gradient(
     return product(design.T, errors).at[1:].add(shrinkage).reshape(as_array(theta).shape)
 
 
+@pure
 def check_gradient(
     theta: ArrayLike,
     x: ArrayLike,
@@ -142,8 +151,8 @@ def checked(
 ) -> tuple[Array, Rows]:
     """Bring θ to the shape (n + 1, k), and the rows to its dtype."""
     dtype = float_dtype(theta, x, y)
-    rows = float_rows(as_rows(x, y, weights), dtype)
-    return theta_columns(as_float(theta, dtype), rows, as_array(y).shape[1:]), rows
+    rows, targets = as_rows(x, y, weights)
+    return theta_columns(as_float(theta, dtype, "theta"), rows, targets), float_rows(rows, dtype)
 
 
 def theta_columns(theta: Array, rows: Rows, targets: tuple[int, ...]) -> Array:

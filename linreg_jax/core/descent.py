@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.lax import stop_gradient
 
 from linreg_jax.core import loop
 from linreg_jax.core.arrays import (
+    AnyArray,
     ArrayLike,
     Rows,
     as_array,
@@ -20,11 +22,14 @@ from linreg_jax.core.arrays import (
     float_rows,
     is_zero,
     require_shape,
+    varies,
 )
 from linreg_jax.core.compress import compress_rows
 from linreg_jax.core.cost import Loss, theta_columns
-from linreg_jax.core.loop import Method, Objective, Optimizer, State
-from linreg_jax.core.status import Bowl, Status, classify, measure_bowl, stiffness
+from linreg_jax.core.entry import pure
+from linreg_jax.core.loop import Method, Objective, State
+from linreg_jax.core.optimizers import Optimizer
+from linreg_jax.core.status import Bowl, Status, measure_bowl, status_of, stiffness
 
 LADDER = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 
@@ -60,6 +65,7 @@ class Sweep(NamedTuple):
     largest_stable_alpha: Array
 
 
+@pure
 def descend(
     x: ArrayLike,
     y: ArrayLike,
@@ -70,9 +76,9 @@ def descend(
     resume: Run | None = None,
     path: bool = False,
     epsilon: ArrayLike | None = None,
-    optimizer: Optimizer = optax.sgd,
+    optimizer: Optimizer | None = optax.sgd,
     batch_size: int | None = None,
-    key: Array | int = 0,
+    key: ArrayLike = 0,
     weights: ArrayLike | None = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
@@ -96,13 +102,15 @@ def descend(
     theta = theta if resume is None else resume.theta
     method = _method(optimizer, batch_size, key, epsilon)
     task, shape = _task(x, y, theta, weights, l2, l1, loss, method, steps)
-    alpha = as_float(alpha, task.theta.dtype)
+    alpha = as_array(alpha, "alpha")
     require_shape(alpha, (), "descend takes one alpha. For several, use sweep.")
-    run = _descend(task, alpha, None if resume is None else resume.state, steps, path)
+    task, state = task._replace(method=method.for_alphas(alpha)), getattr(resume, "state", None)
+    run = _descend(task, as_float(alpha, task.theta.dtype), state, steps, path)
     trail = None if run.path is None else run.path.reshape(-1, *shape)
     return run._replace(theta=run.theta.reshape(shape), path=trail)
 
 
+@pure
 def sweep(
     x: ArrayLike,
     y: ArrayLike,
@@ -111,9 +119,9 @@ def sweep(
     *,
     theta: ArrayLike | None = None,
     epsilon: ArrayLike | None = None,
-    optimizer: Optimizer = optax.sgd,
+    optimizer: Optimizer | None = optax.sgd,
     batch_size: int | None = None,
-    key: Array | int = 0,
+    key: ArrayLike = 0,
     weights: ArrayLike | None = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
@@ -131,10 +139,11 @@ def sweep(
     method = _method(optimizer, batch_size, key, epsilon)
     task, shape = _task(x, y, theta, weights, l2, l1, loss, method, steps)
     if alphas is not None:
-        alphas = as_float(alphas, task.theta.dtype)
+        alphas = as_array(alphas, "alphas")
         if alphas.ndim != 1 or alphas.size == 0:
             raise ValueError("alphas must be a list of one or more learning rates.")
-    result = _sweep(task, alphas, steps)
+    task = task._replace(method=method.for_alphas(LADDER if alphas is None else alphas))
+    result = _sweep(task, None if alphas is None else as_float(alphas, task.theta.dtype), steps)
     return result._replace(thetas=result.thetas.reshape(-1, *shape))
 
 
@@ -144,15 +153,19 @@ class _Task(NamedTuple):
     theta: Array
     few: Rows
     """Rows with the data's moments, on which the bowl is measured."""
+    varying: AnyArray
+    """Which columns of [x, y] varied before they were rounded to the dtype."""
 
 
 def _method(
-    optimizer: Optimizer, batch_size: int | None, key: Array | int, epsilon: ArrayLike | None
+    optimizer: Optimizer | None, batch_size: int | None, key: AnyArray, epsilon: ArrayLike | None
 ) -> Method:
     seed = None
     if batch_size is not None:
-        seed = jax.random.bits(jax.random.key(key) if isinstance(key, int) else key, (), "uint32")
-    return Method(epsilon, seed, loop.comparable(optimizer), batch_size)
+        is_seed = np.ndim(key) == 0 and jnp.issubdtype(jnp.result_type(key), jnp.integer)
+        seed = jax.random.bits(jax.random.key(key) if is_seed else key, (), "uint32")
+    epsilon = epsilon if isinstance(epsilon, float | None) else as_array(epsilon, "epsilon")
+    return Method(epsilon, seed, loop.comparable(optimizer or optax.sgd), batch_size)
 
 
 def _task(
@@ -169,18 +182,31 @@ def _task(
     """Check the arguments, and use equivalent rows where that is exact and cheaper."""
     loop.check_count("steps", steps, least=0)
     method.check(has_l1=not is_zero(l1))
-    dtype, data = float_dtype(theta, x, y), as_rows(x, y, weights)
-    (m, n), targets = data.x.shape, as_array(y).shape[1:]
+    (data, targets), dtype = as_rows(x, y, weights), float_dtype(theta, x, y)
+    m, n = data.x.shape
     tall = m > 2 * (n + 2)
-    rows = few = compress_rows(data, dtype) if tall else float_rows(data, dtype)
-    if tall and (loss is not None or method.batch_size is not None):
-        rows = float_rows(data, dtype)
+    few, varying = compress_rows(data, dtype) if tall else (float_rows(data, dtype), _varying(data))
+    needs_rows = loss is not None or method.batch_size is not None
+    rows = float_rows(data, dtype) if tall and needs_rows else few
     if rows.weights is not None:
         rows = rows._replace(weights=rows.weights / jnp.mean(rows.weights))
-    l1_or_none = None if is_zero(l1) else as_float(l1, dtype)
-    objective = Objective(rows, as_float(l2, dtype), l1_or_none, loss=loop.comparable(loss))
-    theta = jnp.zeros((n + 1, *targets), dtype) if theta is None else as_float(theta, dtype)
-    return _Task(objective, method, theta_columns(theta, rows, targets), few), theta.shape
+    l1_or_none = None if is_zero(l1) else as_float(l1, dtype, "l1")
+    objective = Objective(rows, as_float(l2, dtype, "l2"), l1_or_none, loss=loop.comparable(loss))
+    theta = (
+        jnp.zeros((n + 1, *targets), dtype) if theta is None else as_float(theta, dtype, "theta")
+    )
+    return _Task(objective, method, theta_columns(theta, rows, targets), few, varying), theta.shape
+
+
+def _varying(rows: Rows) -> AnyArray:
+    """Tell which columns vary among the rows that count, in the precision in which they came."""
+    xp = np if all(isinstance(array, np.ndarray | None) for array in rows) else jnp
+    dtype = np.float64 if xp is np else float_dtype(rows.x, rows.y)
+    values = xp.concatenate([rows.x, rows.y], axis=1, dtype=dtype)
+    present = True if rows.weights is None else (rows.weights != 0)[:, None]
+    high = xp.max(values, axis=0, where=present, initial=-np.inf)
+    with np.errstate(all="ignore"):
+        return varies(high, high - xp.min(values, axis=0, where=present, initial=np.inf))
 
 
 @functools.partial(jax.jit, static_argnames=["steps", "path"])
@@ -207,7 +233,7 @@ def _sweep(task: _Task, alphas: Array | None, steps: int) -> Sweep:
 
 
 def _bowl(task: _Task) -> Bowl:
-    return measure_bowl(*stop_gradient((task.few, task.objective)))
+    return measure_bowl(*stop_gradient((task.few, task.objective)), task.varying)
 
 
 def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int, path: bool) -> Run:
@@ -231,11 +257,10 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
         far = jnp.full_like(cost, jnp.inf) if batched else remaining(state.theta, gradient)
         return after, (cost, far, state.theta if path else None)
 
-    first = loop.start(method, alpha, task.theta)
-    if state is not None:
-        if len(set(map(jax.tree.structure, (state.memory, first.memory)))) > 1:
-            raise ValueError("To resume, pass the optimizer of the earlier run again.")
-        first = state._replace(stopped=first.stopped)
+    if state is None:
+        first = loop.start(method, alpha, task.theta)
+    else:
+        first = loop.resume(objective, method, alpha, state)
     last, (costs, distances, thetas) = jax.lax.scan(recorded_step, first, length=steps)
     smooth, gradient = jax.value_and_grad(objective.smooth)(last.theta)
     costs = jnp.append(
@@ -245,21 +270,26 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
         costs = costs.at[0].set(objective(first.theta))
     distances = jnp.append(distances, remaining(last.theta, gradient))
 
-    near = distances <= stiffness(*stop_gradient((objective, last.theta)))
-    converged = near[-1] | last.stopped
-    if method.plain and objective.loss is None and not batched:
-        unstable = (alpha * bowl.curvature > 2) | (alpha < 0)
-    else:
+    allowed = stiffness(*stop_gradient((objective, last.theta)))
+    has_limit = method.plain and objective.loss is None and not batched
+    status = status_of(
+        last,
+        cost=costs[-1],
         # Noise lifts J a little above a start that was near the optimum. That is not divergence.
-        unstable = (costs[-1] > jnp.maximum(costs[0], objective(0 * task.theta))) & ~converged
-    diverged = unstable | ~jnp.isfinite(costs[-1]) | ~jnp.isfinite(last.theta).all()
+        ceiling=jnp.maximum(costs[0], objective(0 * task.theta)),
+        distance=distances[-1],
+        average_distance=remaining(last.average, jax.grad(objective.smooth)(last.average)),
+        tolerance=allowed,
+        unstable=(alpha * bowl.curvature > 2) | (alpha < 0) if has_limit else None,
+    )
+    near = distances <= allowed
     stays_from = jnp.max(jnp.where(near, 0, jnp.arange(1, steps + 2, dtype=jnp.int32)))
     arrival = jnp.where(last.stopped, last.steps - first.steps, stays_from)
     return Run(
         theta=last.theta,
         costs=costs,
-        status=classify(diverged, converged, last.reversing),
-        steps_to_converge=jnp.where(converged & ~diverged, arrival, -1),
+        status=status,
+        steps_to_converge=jnp.where(status == int(Status.CONVERGED), arrival, -1),
         alpha=alpha,
         largest_stable_alpha=2 / bowl.curvature,
         state=last,

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,15 @@ from jax import Array
 from linreg_jax.core.arrays import AnyArray, Rows
 from linreg_jax.core.batches import batch
 from linreg_jax.core.cost import Loss, l1_penalty, l2_penalty, mean_loss
+from linreg_jax.core.optimizers import (
+    Optimizer,
+    ends_in_line_search,
+    is_plain,
+    refreshed,
+    traceable,
+)
 
-Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation]
-"""A function from α to an optax optimiser, such as `optax.adam`."""
-
-
+_ZIGZAG_STEPS = 24
 _STATIC = {"static": True}
 
 
@@ -61,16 +65,24 @@ class Method:
 
     @property
     def plain(self) -> bool:
-        return self.optimizer is optax.sgd
+        return is_plain(self.optimizer)
+
+    def for_alphas(self, alphas: AnyArray) -> "Method":
+        """Prepare for these α, which a schedule may need as numbers. Call it before tracing."""
+        return dataclasses.replace(self, optimizer=traceable(self.optimizer, alphas))
 
     def check(self, has_l1: bool) -> None:
         """Refuse what would give a wrong answer."""
         if isinstance(self.optimizer, optax.GradientTransformation):
             raise ValueError("optimizer is a function of α: pass optax.adam, not optax.adam(0.1).")
+        if not callable(self.optimizer):
+            raise ValueError(
+                f"optimizer is {self.optimizer!r}. It must be a function, such as optax.adam."
+            )
         if has_l1 and not self.plain:
             raise ValueError(
-                "l1 needs plain descent: its proximal step is wrong under momentum or an adaptive "
-                "optimiser. Leave out optimizer, or use l2."
+                "l1 needs plain descent: its proximal step is wrong under momentum, a schedule or "
+                "an adaptive optimiser. Leave out optimizer, or use l2."
             )
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size, least=1)
@@ -91,22 +103,49 @@ class State(NamedTuple):
     """The optimiser's own state."""
     steps: Array
     change: Array
-    reversing: Array
-    """Whether the last step went against the one before it."""
+    reversals: Array
+    """How many steps in a row have gone against the one before."""
+    average: Array
+    """The mean of θ over the run, with most of the weight on its last third."""
     cost: Array
     """J before the last step."""
     stopped: Array
     """Whether J has fallen by less than epsilon."""
 
+    @property
+    def reversing(self) -> AnyArray:
+        """Whether steps reverse time after time. Noise alone reverses every other one."""
+        throughout = (self.reversals > 0) & (self.reversals == self.steps - 1)
+        return throughout | (self.reversals >= _ZIGZAG_STEPS)
+
 
 def start(method: Method, alpha: Array, theta: Array) -> State:
-    no = jnp.zeros((), bool)
-    # An optimiser's state must enter the loop with the types with which it leaves a step.
-    memory = jax.tree.map(
-        lambda a: jnp.asarray(a, jnp.result_type(a)), method.optimizer(alpha).init(theta)
-    )
-    steps, cost = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, theta.dtype)
-    return State(theta, memory, steps, jnp.zeros_like(theta), no, cost, no)
+    memory = method.optimizer(alpha).init(theta)
+    zero, cost = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, theta.dtype)
+    memory, change = _typed_like(memory, memory), jnp.zeros_like(theta)
+    return State(theta, memory, zero, change, zero, theta, cost, jnp.zeros((), bool))
+
+
+def resume(objective: Objective, method: Method, alpha: Array, state: State) -> State:
+    """Go on from an earlier run, whose J may have been that of other rows or penalties."""
+    fresh = start(method, alpha, state.theta)
+    if len(set(map(jax.tree.structure, (state.memory, fresh.memory)))) > 1:
+        raise ValueError("To resume, pass the optimizer of the earlier run again.")
+    if method.batch_size is None:
+        state = state._replace(memory=refreshed(state.memory, objective.smooth))
+    if method.epsilon is not None:
+        state = state._replace(cost=objective(state.theta - state.change))
+    return state._replace(stopped=fresh.stopped)
+
+
+def _typed_like(memory: Any, model: Any) -> Any:
+    """Fix the types of an optimiser's state, which must leave a step as it entered."""
+
+    def typed(leaf: Any, like: Any) -> Array:
+        dtype = jnp.result_type(like)
+        return leaf if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.asarray(leaf, dtype)
+
+    return jax.tree.map(typed, memory, model)
 
 
 def step(
@@ -118,7 +157,7 @@ def step(
         rows, share = batch(objective.rows, method.batch_size, state.steps, method.seed)
         smooth = functools.partial(objective.smooth, rows=rows, share=share)
 
-    if method.batch_size is None and _has_line_search(state.memory):  # which left both behind
+    if method.batch_size is None and ends_in_line_search(state.memory):
         value, gradient = optax.value_and_grad_from_state(smooth)(state.theta, state=state.memory)
     else:
         value, gradient = jax.value_and_grad(smooth)(state.theta)
@@ -131,20 +170,16 @@ def step(
         theta = theta.at[1:].set(shrink(theta[1:], alpha * objective.l1.reshape(-1, 1)))
 
     cost, change = value + objective.rough(state.theta), theta - state.theta
-    memory = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), memory, state.memory)
-    reversing = jnp.sum(change * state.change) < 0
-    after = State(theta, memory, state.steps + 1, change, reversing, cost, state.stopped)
+    memory, steps = _typed_like(memory, state.memory), state.steps + 1
+    reversals = jnp.where(jnp.sum(change * state.change) < 0, state.reversals + 1, 0)
+    share = 4 / (steps.astype(theta.dtype) + 3)
+    average = jax.lax.stop_gradient(state.average + share * (theta - state.average))
+    after = State(theta, memory, steps, change, reversals, average, cost, state.stopped)
     if method.epsilon is not None:
         stopped = state.stopped | ((cost < state.cost) & (state.cost - cost < method.epsilon))
         held = state._replace(stopped=stopped)
         after = jax.tree.map(functools.partial(jnp.where, stopped), held, after)
     return after, cost, gradient
-
-
-def _has_line_search(memory: Any) -> bool:
-    """Tell whether the optimiser ends in a line search, as L-BFGS does."""
-    last = memory[-1] if type(memory) is tuple and memory else memory
-    return isinstance(last, optax.ScaleByZoomLinesearchState)
 
 
 def shrink(values: Array, amount: Array) -> Array:

@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from linreg_jax.core.arrays import (
@@ -13,6 +14,7 @@ from linreg_jax.core.arrays import (
     as_columns,
     as_float,
     as_rows,
+    centre,
     float_dtype,
     float_rows,
     mean,
@@ -20,7 +22,8 @@ from linreg_jax.core.arrays import (
     product,
     require_shape,
 )
-from linreg_jax.core.solve import centre, triangularise
+from linreg_jax.core.entry import pure, pure_by_row
+from linreg_jax.core.solve import triangularise
 
 Scaling: TypeAlias = Literal["standard", "range", "mean", "whiten", "none"]
 
@@ -32,16 +35,18 @@ class Scaler(NamedTuple):
     scale: Array
     mixing: Array | None = None
 
+    @pure_by_row
     def transform(self, x: ArrayLike) -> Array:
         """Scale the rows of x."""
-        x = as_float(x, self.shift.dtype)
+        x = as_float(x, self.shift.dtype, "x")
         require_shape(as_columns(x), (None, len(self.shift)), "x needs the scaler's columns.")
         scaled = (as_columns(x) - self.shift[None]) / self.scale[None]
         return (scaled if self.mixing is None else product(scaled, self.mixing)).reshape(x.shape)
 
+    @pure
     def unscale(self, theta: ArrayLike) -> Array:
         """Turn a θ for the scaled features into the θ that predicts the same from raw ones."""
-        theta = as_float(theta, self.shift.dtype)
+        theta = as_float(theta, self.shift.dtype, "theta")
         columns = as_columns(theta)
         require_shape(columns, (len(self.shift) + 1, None), "theta needs n + 1 entries.")
         slopes = columns[1:] if self.mixing is None else product(self.mixing, columns[1:])
@@ -50,6 +55,7 @@ class Scaler(NamedTuple):
         return jnp.concatenate([intercept[None], slopes]).reshape(theta.shape)
 
 
+@pure
 def fit_scaler(
     x: ArrayLike, scaling: Scaling = "standard", *, ddof: int = 0, weights: ArrayLike | None = None
 ) -> Scaler:
@@ -62,8 +68,9 @@ def fit_scaler(
     [0.5]
     """
     check_scaling(scaling)
-    x = as_array(x)
-    x, _, weights = float_rows(as_rows(x, as_columns(x)[:, :0], weights), float_dtype(x))
+    x = x if isinstance(x, np.ma.MaskedArray) else as_array(x, "x")
+    rows, _ = as_rows(x, np.empty((*x.shape[:1], 0)), weights)
+    x, _, weights = float_rows(rows, float_dtype(x))
     return _fit_scaler(x, weights, ddof, scaling)
 
 

@@ -1,64 +1,84 @@
-"""The optimal θ directly, by QR of the centred rows."""
+"""The optimal θ directly, by QR of the centred rows or, for wide data, of their transpose."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
-from jax.scipy.linalg import solve_triangular
 
 from linreg_jax.core.arrays import (
     AnyArray,
     ArrayLike,
     Rows,
-    as_array,
     as_float,
     as_rows,
+    centre,
     float_dtype,
     float_rows,
     is_zero,
-    mean,
     namespace,
     product,
 )
+from linreg_jax.core.entry import pure
+from linreg_jax.core.wide import wide_slopes
 
-_WIDE = 256
-"""With more columns than this, and than rows, the problem is solved in the space of the rows."""
 
-
+@pure
 def solve(
     x: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None, l2: ArrayLike = 0.0
 ) -> Array:
-    """Find the θ that minimises J. A column that earlier ones explain gets the coefficient 0.
+    """Find the θ that minimises J.
+
+    Where several do, a column that earlier ones explain gets the coefficient 0. But with no more
+    rows than columns, the slopes are the shortest that fit.
 
     >>> solve([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0]).round(4).tolist()
     [1.0, 2.0]
     """
-    dtype = float_dtype(x, y)
-    rows = float_rows(as_rows(x, y, weights), dtype)
-    theta = _solve(rows, None if is_zero(l2) else as_float(l2, dtype))
-    return theta.reshape(-1, *as_array(y).shape[1:])
+    (rows, targets), dtype = as_rows(x, y, weights), float_dtype(x, y)
+    penalty = None if is_zero(l2) else as_float(l2, dtype, "l2")
+    return _solve(float_rows(rows, dtype), penalty, _is_wide(rows)).reshape(-1, *targets)
 
 
-@jax.jit
-def _solve(rows: Rows, l2: Array | None) -> Array:
+def _is_wide(rows: Rows) -> bool | None:
+    """Tell whether no more rows count than there are columns, or None if traced weights decide."""
+    m, n = rows.x.shape
+    if rows.weights is None or m <= n or n == 0:
+        return m <= n
+    present = rows.weights if isinstance(rows.weights, np.ndarray) else rows.weights != 0
+    if isinstance(present, jax.core.Tracer):
+        return None
+    return bool(namespace(present).count_nonzero(present) <= n)
+
+
+@functools.partial(jax.jit, static_argnames="wide")
+def _solve(rows: Rows, l2: Array | None, wide: bool | None) -> Array:
     m, n = rows.x.shape
     (x, x_mean), (y, y_mean) = centre(rows.x, rows.weights), centre(rows.y, rows.weights)
     shares = jnp.full(m, 1 / m, x.dtype) if rows.weights is None else rows.weights
-    shares = (shares / jnp.sum(shares))[:, None]
-    if n > max(m, _WIDE):
-        slopes = _wide_slopes(x, y, shares, l2)
-    else:
-        slopes = _tall_slopes(x, y, shares, l2, x_mean)
+    problem = x, y, (shares / jnp.sum(shares))[:, None], l2, x_mean
+    slopes = wide_slopes(*problem) if wide else _tall_slopes(*problem)
+    if wide is None:
+        few_rows = jnp.count_nonzero(shares) <= n
+        slopes = jax.lax.cond(
+            _any_in_batch(few_rows),
+            lambda tall: jnp.where(few_rows, wide_slopes(*problem), tall),
+            lambda tall: tall,
+            slopes,
+        )
     return jnp.concatenate([(y_mean - product(x_mean, slopes))[None], slopes])
 
 
-def centre(values: Array, weights: Array | None) -> tuple[Array, Array]:
-    """Subtract the mean, and then the mean that its rounding left."""
-    rough = mean(values, weights)
-    error = mean(values - rough[None], weights)
-    return values - rough[None] - error[None], rough + error
+@jax.custom_batching.custom_vmap
+def _any_in_batch(flag: Array) -> Array:
+    """Give one flag for a whole `vmap`, under which `cond` would else run both its branches."""
+    return flag
+
+
+_any_in_batch.def_vmap(lambda _size, _batched, flags: (_any_in_batch(flags.any()), False))
 
 
 def _tall_slopes(x: Array, y: Array, shares: Array, l2: Array | None, x_mean: Array) -> Array:
@@ -85,23 +105,6 @@ def _tall_slopes(x: Array, y: Array, shares: Array, l2: Array | None, x_mean: Ar
         lambda _, slopes: slopes,
         lambda hessian, v: jax.lax.custom_linear_solve(hessian, v, inverse_hessian, symmetric=True),
     )
-
-
-def _wide_slopes(x: Array, y: Array, shares: Array, l2: Array | None) -> Array:
-    """Solve ridge as the shortest z with [x/√l2, I]·z = y, at the cost of m²·n."""
-    (m, n), present = x.shape, shares > 0
-    roots = jnp.where(present, jnp.sqrt(jnp.where(present, shares, 1)), 0)
-    variances = stop_gradient(jnp.sum((roots * x) ** 2, axis=0))
-    typical = jnp.nan_to_num(jnp.nanmedian(jnp.where(variances > 0, variances, jnp.nan)), nan=1)
-    # A weaker ridge would let rounding decide between equally good fits.
-    least = jnp.finfo(x.dtype).eps ** 0.5 * typical * n / m
-    l2 = jnp.broadcast_to(jnp.zeros((), x.dtype) if l2 is None else l2, (n,))
-    scale = (l2 + stop_gradient(jnp.maximum(least - l2, 0)))[:, None] ** -0.5
-    order = jnp.argsort(-variances)  # QR keeps the digits of small rows only if they come last
-    q, r = jnp.linalg.qr(
-        jnp.concatenate([(scale * (roots * x).T)[order], jnp.eye(m, dtype=x.dtype)])
-    )
-    return scale * product(q[:n], solve_triangular(r, roots * y, trans="T"))[jnp.argsort(order)]
 
 
 class Triangle(NamedTuple):

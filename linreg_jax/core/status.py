@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from linreg_jax.core.arrays import AnyArray, Rows, mean, namespace, product
-from linreg_jax.core.cost import hypothesis
-from linreg_jax.core.loop import Objective, shrink
+from linreg_jax.core.arrays import AnyArray, Rows, centre, mean, namespace, product, varies
+from linreg_jax.core.cost import predict
+from linreg_jax.core.loop import Objective, State, shrink
 
 _DAMPING = 256
 """Curvature below this many eps cannot be told from collinearity."""
@@ -23,14 +23,39 @@ class Status(enum.IntEnum):
     UNFINISHED = 1
     """α is too small, or the steps too few."""
     OSCILLATING = 2
-    """Not converged, and successive steps reverse."""
+    """Not converged: steps keep reversing, or θ only wanders around the optimum."""
     DIVERGED = 3
     """α is too large, or something is not finite."""
 
 
-def classify(diverged: AnyArray, converged: AnyArray, reversing: AnyArray) -> AnyArray:
+def status_of(
+    state: State,
+    *,
+    cost: AnyArray,
+    ceiling: AnyArray,
+    distance: AnyArray,
+    average_distance: AnyArray,
+    tolerance: AnyArray,
+    unstable: AnyArray | None = None,
+) -> AnyArray:
+    """Tell how a run ended, from NumPy or JAX values.
+
+    `cost` is J at the end, and `distance` and `average_distance` are those of `state.theta` and
+    `state.average` from the optimum. `unstable` says whether α is beyond the limit of stability.
+    Where no limit is known, a run has diverged if J ends above `ceiling`.
+    """
+    xp = namespace(distance)
+    converged = xp.all(distance <= tolerance) | state.stopped
+    unstable = (cost > ceiling) & ~converged if unstable is None else unstable
+    diverged = unstable | ~xp.isfinite(cost) | ~xp.isfinite(state.theta).all()
+    # While J falls the average lags behind θ. Once only noise is left, it is the nearer by far.
+    wandering = xp.max(average_distance) < 0.7 * xp.max(distance)
+    return classify(diverged, converged, state.reversing | wandering)
+
+
+def classify(diverged: AnyArray, converged: AnyArray, oscillating: AnyArray) -> AnyArray:
     xp = namespace(converged)
-    unconverged = xp.where(reversing, int(Status.OSCILLATING), int(Status.UNFINISHED))
+    unconverged = xp.where(oscillating, int(Status.OSCILLATING), int(Status.UNFINISHED))
     stable = xp.where(converged, int(Status.CONVERGED), unconverged)
     return xp.where(diverged, int(Status.DIVERGED), stable)
 
@@ -44,18 +69,25 @@ def tolerance(y_mean: AnyArray, y_sd: AnyArray) -> AnyArray:
 class Bowl(NamedTuple):
     """The shape of J under squared error, whose Hessian is H = 1/m · XᵀX + l2."""
 
+    x_mean: Array
+    """X is centred here, because an offset would hide a column's variation from H."""
     damping: Array
     """The root of a diagonal D: l2, and a floor for rounding."""
     span: Array
     """An orthonormal basis of [(X/√m/√D)ᵀ; I]. It applies H⁻¹ at the cost of the rows."""
     curvature: Array
     """H's largest eigenvalue. Plain descent is stable while α times this is at most 2."""
+    blur: Array
+    """The distance, in deviations of y, that the rounding of x's offsets can hide from ∇J."""
     y_centre: Array
     y_spread: Array
+    y_varies: Array
 
     @property
     def tolerance(self) -> Array:
-        return tolerance(self.y_centre, self.y_spread)
+        """The allowance for y's rounding must not swallow its variation."""
+        most = jnp.where(self.y_varies, self.y_spread / 100, jnp.inf)
+        return jnp.minimum(tolerance(self.y_centre, self.y_spread), most)
 
     def distance(self, objective: Objective, theta: Array, gradient: Array) -> Array:
         """Give √(gᵀH⁻¹g) for each target: how far the predictions are from the optimum's.
@@ -68,38 +100,55 @@ class Bowl(NamedTuple):
                 slopes == 0, shrink(gradient[1:], l1), gradient[1:] + l1 * jnp.sign(slopes)
             )
             gradient = gradient.at[1:].set(least)
-        scaled = gradient / self.damping[:, None]
+        centred = gradient.at[1:].add(-self.x_mean[:, None] * gradient[:1])
+        scaled = centred / self.damping[:, None]
         within = product(self.span, product(self.span[: len(theta)].T, scaled))
-        return jnp.linalg.norm(within.at[: len(theta)].add(-scaled), axis=0)
+        seen = jnp.linalg.norm(within.at[: len(theta)].add(-scaled), axis=0)
+        return jnp.maximum(seen, self.blur * self.y_spread)
 
 
-def measure_bowl(few: Rows, objective: Objective) -> Bowl:
-    """Measure J's bowl on rows that are few: equivalent ones, or the real ones of wide data."""
+def measure_bowl(few: Rows, objective: Objective, varying: AnyArray | None = None) -> Bowl:
+    """Measure J's bowl on rows that are few: equivalent ones, or the real ones of wide data.
+
+    `varying` tells which columns of [x, y] varied before they were rounded to these rows.
+    """
     (m, n), dtype, l2 = few.x.shape, few.x.dtype, objective.l2
+    eps = jnp.finfo(dtype).eps
     shares = jnp.ones(m, dtype) if few.weights is None else few.weights
-    design = jnp.insert(few.x, 0, 1, axis=1) * jnp.sqrt(shares / jnp.sum(shares))[:, None]
+    roots = jnp.sqrt(shares / jnp.sum(shares))[:, None]
+    deviations, x_mean = centre(few.x, few.weights)
+    design, centred = (jnp.insert(x, 0, 1, axis=1) * roots for x in (few.x, deviations))
     penalty = jnp.insert(jnp.broadcast_to(l2, (n,)), 0, 0)
-    damping = jnp.sqrt(penalty + _DAMPING * jnp.finfo(dtype).eps * jnp.sum(design**2, axis=0))
+    variances = jnp.sum(centred**2, axis=0)
+    y_deviations, y_mean = centre(few.y, few.weights)
+    y_sd = jnp.sqrt(mean(y_deviations**2, few.weights))
+    if varying is None:
+        varying = varies(jnp.append(x_mean, y_mean), jnp.append(jnp.sqrt(variances[1:]), y_sd))
+    rounding = jnp.insert(jnp.where(varying[:n], 1, _DAMPING).astype(dtype) * x_mean**2, 0, 0)
+    damping = jnp.sqrt(penalty + eps * (_DAMPING * variances + rounding))
     damping = jnp.where(damping > 0, damping, 1)
-    span, _ = jnp.linalg.qr(jnp.concatenate([design.T / damping[:, None], jnp.eye(m, dtype=dtype)]))
+    span, _ = jnp.linalg.qr(
+        jnp.concatenate([centred.T / damping[:, None], jnp.eye(m, dtype=dtype)])
+    )
+    hidden = jnp.fmin(eps * jnp.abs(x_mean) / jnp.sqrt(variances + penalty)[1:], 1)
+    blur = jnp.max(hidden, where=varying[:n], initial=0)
     if n > m:  # rotating n features into m changes no curvature
         design = jnp.concatenate(
             [design[:, :1], jnp.linalg.qr(design[:, 1:].T, mode="r").T], axis=1
         )
         penalty = jnp.full(m + 1, jnp.max(l2)).at[0].set(0)
     curvature = jnp.linalg.eigvalsh(product(design.T, design) + jnp.diag(penalty))[-1]
-    y_mean = mean(few.y, few.weights)
-    y_sd = jnp.sqrt(mean((few.y - y_mean[None]) ** 2, few.weights))
+    bowl = Bowl(x_mean, damping, span, curvature, blur, y_mean, y_sd, varying[n:])
     if objective.loss is None:
-        return Bowl(damping, span, curvature, y_mean, y_sd)
+        return bowl
     # The outliers that another loss is there to ignore must not widen its tolerance.
     _, y, weights = objective.rows.take(slice(None, None, len(objective.rows.x) // 1024 + 1))
     y = y if weights is None else jnp.where(weights[:, None] != 0, y, jnp.nan)
     median = jnp.nanmedian(y, axis=0)
     spread = jnp.nanmedian(jnp.abs(y - median[None]), axis=0) / 0.6745  # the sd, for normal y
     usable = (spread > 0) & (spread < y_sd)
-    return Bowl(
-        damping, span, curvature, jnp.where(usable, median, y_mean), jnp.where(usable, spread, y_sd)
+    return bowl._replace(
+        y_centre=jnp.where(usable, median, y_mean), y_spread=jnp.where(usable, spread, y_sd)
     )
 
 
@@ -109,7 +158,7 @@ def stiffness(objective: Objective, theta: Array) -> Array:
     if loss is None:
         return jnp.ones((), theta.dtype)
     theta = theta if objective.unit is None else objective.unit * theta
-    predictions = hypothesis(theta, rows.x)
+    predictions = predict(theta, rows.x)
     slopes = jax.grad(lambda predictions: jnp.sum(loss(predictions, rows.y)))
     _, second = jax.jvp(slopes, (predictions,), (jnp.ones_like(predictions),))
     return jnp.maximum(jnp.min(mean(second, rows.weights)), 0)

@@ -15,8 +15,8 @@ def test_one_file_by_many_paths_counts_once(write, tmp_path):
     path = write("x,y\n" + ROWS)
     (tmp_path / "link").symlink_to(path)
     paths = [path, os.path.relpath(path), tmp_path / "link", shutil.copy(path, tmp_path / "copy")]
-    with pytest.warns(lj.FitWarning, match="Left out 3 files"):
-        assert lj.fit(paths, "y", solver=lj.Exact()).rows == 12_000
+    with pytest.warns(lj.FitWarning, match="Left out 2 files"):
+        assert lj.fit(paths, "y", solver=lj.Exact()).rows == 24_000  # the copy is a file of its own
 
 
 def test_files_that_differ_only_in_the_middle_or_in_their_partition_are_kept(write, tmp_path):

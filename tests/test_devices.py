@@ -30,7 +30,7 @@ def put(array, sharding=BY_ROWS):
 
 @pytest.fixture
 def rows_stay_put(monkeypatch):
-    monkeypatch.setattr(passes, "host_moments", lambda *_: pytest.fail("rows reached the host"))
+    monkeypatch.setattr(passes, "host_sums", lambda *_: pytest.fail("rows reached the host"))
 
 
 @pytest.mark.parametrize("spec", [P("a"), P(("a", "b")), P("a", "b"), P()])

@@ -164,7 +164,7 @@ from linreg_jax.cli import main, runtime
 from linreg_jax.core import passes
 runtime._GRACE_SECONDS = 0.5
 if {victim} == int(runtime.os.environ["JAX_PROCESS_ID"]):
-    passes.host_moments = lambda *_: signal.raise_signal({signal})
+    passes.host_sums = lambda *_: signal.raise_signal({signal})
 main()
 """
     results = launch(*[["-c", stopping, *command[2:]]] * 2)

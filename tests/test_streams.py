@@ -208,5 +208,5 @@ def test_an_interrupted_pass_stops_on_every_thread(monkeypatch):
         blocks.append(time.sleep(0.001))
 
     with pytest.raises(KeyboardInterrupt):
-        passes.host_moments(Rows(X, Y[:, None]), passes.Pass().into(interrupted))
+        passes.host_sums(Rows(X, Y[:, None]), passes.Pass().into(interrupted))
     assert len(blocks) < len(X) / 10 / 2 / 2

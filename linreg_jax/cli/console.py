@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from linreg_jax.data.folders import with_folders_listed
 from linreg_jax.data.notes import FitWarning, printable
 
 speaks = True
@@ -80,7 +79,11 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
     """Refuse, before any work, an output that would replace an input or another output."""
     if not speaks:
         return
-    taken: list[Any] = [0 if path == "-" else os.path.expanduser(path) for path in with_folders_listed(inputs)]
+    from linreg_jax.data.folders import with_folders_listed  # NumPy loads only for a command
+
+    taken: list[Any] = [
+        0 if path == "-" else os.path.expanduser(path) for path in with_folders_listed(inputs)
+    ]
     for path in map(os.path.expanduser, filter(None, outputs)):
         if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
             raise ValueError(

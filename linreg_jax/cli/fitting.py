@@ -1,6 +1,5 @@
 """The work of `fit` and `cross-validate`."""
 
-import os
 from typing import Any
 
 import linreg_jax as lj

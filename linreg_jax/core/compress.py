@@ -43,9 +43,9 @@ def compress_rows(rows: Rows, dtype: np.dtype) -> tuple[Rows, AnyArray]:
     if any(isinstance(array, jax.core.Tracer) for array in rows):
         moments = _traced_moments(rows.apply(lambda array: as_float(array, dtype)))
     elif passes.on_host(rows.x):
-        moments = passes.host_moments(rows.apply(np.asarray), passes.Pass())
+        moments = passes.host_sums(rows.apply(np.asarray), passes.Pass())
     else:
-        moments = passes.device_moments(rows, passes.Pass())
+        moments = passes.device_sums(rows, passes.Pass())
     with np.errstate(all="ignore"):
         summary = moments.mean, moments.covariance, moments.y_variance
         variances = namespace(summary[0]).append(summary[1].diagonal(), summary[2])
@@ -55,7 +55,7 @@ def compress_rows(rows: Rows, dtype: np.dtype) -> tuple[Rows, AnyArray]:
 
 @jax.jit
 def _traced_moments(rows: Rows) -> Moments:
-    return merge_stacked(passes.stacked_moments(rows, passes.Pass(), rows.x.dtype))
+    return merge_stacked(passes.stacked_sums(rows, passes.Pass(), rows.x.dtype))
 
 
 @jax.jit

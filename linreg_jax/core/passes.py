@@ -100,7 +100,7 @@ def accumulate(parts: Iterable[Sums]) -> Sums:
     return merged(waiting)
 
 
-def host_moments(rows: Rows, job: Pass) -> Sums:
+def host_sums(rows: Rows, job: Pass) -> Sums:
     """Reduce NumPy rows in float64 on every core. Only one block a thread is ever copied."""
     m, width = len(rows.x), job.width(rows)
     size, abandoned = block_rows(width), threading.Event()
@@ -124,7 +124,7 @@ def _blank(like: Rows) -> Rows:
     return Rows(np.zeros((1, like.x.shape[1])), np.zeros((1, like.y.shape[1])), np.zeros(1))
 
 
-def stacked_moments(rows: Rows, job: Pass, dtype: Any) -> Sums:
+def stacked_sums(rows: Rows, job: Pass, dtype: Any) -> Sums:
     """Reduce JAX rows to a stack of sums, which is still to be merged.
 
     A tall, thin product wants splitting, so the blocks of a slab are multiplied as one batch.
@@ -172,7 +172,7 @@ def block_dtype(device: Any) -> Any:
     return np.float32 if device.platform == "tpu" else np.float64
 
 
-def device_moments(rows: Rows, job: Pass) -> Sums:
+def device_sums(rows: Rows, job: Pass) -> Sums:
     """Reduce each device's rows in place, and merge their sums on the host in float64.
 
     Where the array spans several processes, these are the sums of this process's rows.
@@ -214,7 +214,7 @@ def _row_sharding(x: jax.Array) -> NamedSharding:
 @functools.partial(jax.jit, static_argnames=["dtype", "sharding"])
 def device_pass(rows: Rows, job: Pass, dtype: Any, sharding: NamedSharding) -> Sums:
     def shard(rows: Rows, job: Pass) -> Sums:
-        stack = stacked_moments(rows, job, dtype)
+        stack = stacked_sums(rows, job, dtype)
         return stack if dtype == np.float32 else _stack_of_one(_merged_stack(stack))
 
     specs = (sharding.spec, PartitionSpec())

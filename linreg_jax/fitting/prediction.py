@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from linreg_jax.core.arrays import as_array
 from linreg_jax.core.passes import block_rows
 from linreg_jax.data.messages import counted
 from linreg_jax.data.notes import Notes
@@ -13,7 +14,7 @@ from linreg_jax.data.options import Reading
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.solvers.redundancy import Relations
-from linreg_jax.sources.checks import numeric
+from linreg_jax.sources.checks import eager
 from linreg_jax.sources.opening import Data, table_parts
 
 Interval: TypeAlias = Literal["prediction", "confidence"]
@@ -78,7 +79,7 @@ class Predictor:
         return np.full((3 if self.uncertainty else 1, rows, self._basis_theta.shape[1]), np.nan)
 
     def _checked(self, data: Data) -> np.ndarray:
-        x, n = np.asarray(numeric(data, "x")), self.design.basis.terms.features
+        x, n = np.asarray(eager(as_array(data, "x"))), self.design.basis.terms.features
         if x.ndim < 2:  # one feature's values, or else one row
             x = x.reshape(-1, 1) if n == 1 else x.reshape(1, -1)
         if x.ndim != 2 or x.shape[1] != n:

@@ -1,19 +1,17 @@
 """Draw some of the data's rows, with their predictions, for a plot."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from linreg_jax.core.arrays import Rows
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.options import Reading
 from linreg_jax.data.schema import Schema, columns_of
 from linreg_jax.fitting.prediction import Predictor
-from linreg_jax.sources.sampling import sample
 from linreg_jax.sources.opening import Data, open_like, table_parts
-from linreg_jax.sources.source import joined
+from linreg_jax.sources.sampling import sample
 
 
 @dataclasses.dataclass(frozen=True)

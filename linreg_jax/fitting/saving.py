@@ -6,8 +6,6 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import jax
-
 from linreg_jax.core.features import Basis
 from linreg_jax.core.status import Status
 from linreg_jax.data.output import replacing

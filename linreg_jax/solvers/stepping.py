@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from linreg_jax.core import loop
+from linreg_jax.core.forks import refuse_forked_jax
 from linreg_jax.core.loop import Method, Objective, State
 
 MAX_BLOCK = 256
@@ -27,6 +28,7 @@ def _cpu() -> Any:
 @contextlib.contextmanager
 def host_precision() -> Iterator[None]:
     """Step in float64 on the CPU. A GPU is slower at steps this small, and a TPU lacks float64."""
+    refuse_forked_jax()
     with jax.enable_x64(True), jax.default_device(_cpu()):
         yield
 

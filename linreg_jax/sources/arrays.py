@@ -11,7 +11,7 @@ from linreg_jax.core.arrays import EPS, SINGLE_EPS, Rows
 from linreg_jax.core.features import Terms
 from linreg_jax.data.schema import Schema
 from linreg_jax.sources import hosts
-from linreg_jax.sources.checks import checked_rows
+from linreg_jax.sources.checks import eager_rows
 from linreg_jax.sources.source import Source, joined, take_rows
 
 KEPT_BYTES = 1 << 26
@@ -46,7 +46,7 @@ class Arrays(_Numeric):
     """An array is a stream of one chunk."""
 
     def __init__(self, x: Any, y: Any, weights: Any) -> None:
-        rows, one_target = hosts.together(lambda: checked_rows(x, y, weights))
+        rows, one_target = hosts.together(lambda: eager_rows(x, y, weights))
         self._describe((rows, one_target) if len(rows.x) else None)
         self._chunks = [rows] if len(rows.x) else []
 
@@ -110,7 +110,7 @@ class Stream(_Numeric):
             where = f"Batch {number}: "
             if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
                 raise ValueError(f"{where}with no y, the data must be batches of (x, y).")
-            rows, one_target = checked_rows(*batch, where=where)
+            rows, one_target = eager_rows(*batch, where=where)
             if not len(rows.x):
                 continue
             if self._first is None:

@@ -7,49 +7,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from linreg_jax.core.arrays import AnyArray, Rows, as_columns, namespace
+from linreg_jax.core.arrays import AnyArray, Rows, checked_rows, namespace
 from linreg_jax.core.passes import on_host
 
 _PIECE_VALUES = 1 << 18
 
 
-def numeric(values: Any, name: str) -> AnyArray:
+def eager(array: AnyArray) -> AnyArray:
     """Give a NumPy view of host data, and leave other data on its device."""
-    if isinstance(values, jax.core.Tracer):
+    if isinstance(array, jax.core.Tracer):
         raise ValueError("fit runs on the host. Under jit, vmap or grad use solve or descend.")
-    if hasattr(values, "tocsr"):
-        raise ValueError(f"{name} is a sparse matrix. Pass {name}.toarray(), or batches of it.")
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.ma.filled(values.astype(np.float64), np.nan)
-    try:
-        array = np.asarray(values) if on_host(values) else values
-        array = array.astype(np.float64) if array.dtype.kind == "O" else array
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
-    if not (array.dtype.kind in "biuf" or jax.dtypes.issubdtype(array.dtype, np.floating)):
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}. Text needs a table.")
-    return array
+    return np.asarray(array) if on_host(array) else array
 
 
-def checked_rows(x: Any, y: Any, weights: Any = None, *, where: str = "") -> tuple[Rows, bool]:
-    """Check the shapes. Also tell whether y is one target with no axis for it."""
-    x, y = numeric(x, "x"), numeric(y, "y")
-    for name, array in ("x", x), ("y", y):
-        if array.ndim not in (1, 2) or 0 in array.shape[1:]:
-            raise ValueError(
-                f"{where}{name} has the shape {array.shape}. It needs a row for each observation, "
-                "and one or more columns."
-            )
-    if len(x) != len(y):
-        raise ValueError(f"{where}x has {len(x):,} rows, but y has {len(y):,}.")
-    if weights is not None and (weights := numeric(weights, "weights")).shape != (len(x),):
-        raise ValueError(
-            f"{where}weights has the shape {weights.shape}, but x has {len(x):,} rows."
-        )
-    rows = Rows(as_columns(x), as_columns(y), weights)
-    if isinstance(x, np.ndarray):
-        rows = rows.apply(np.asarray)
-    return rows, y.ndim == 1
+def eager_rows(x: Any, y: Any, weights: Any = None, *, where: str = "") -> tuple[Rows, bool]:
+    """Check the arrays, and put them where x is. Also tell whether y is 1-D."""
+    rows, one_target = checked_rows(x, y, weights, where=where)
+    rows = rows.apply(eager)
+    return rows.apply(np.asarray) if isinstance(rows.x, np.ndarray) else rows, one_target
 
 
 def check_weights(rows: Rows, start: int) -> None:

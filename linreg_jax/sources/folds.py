@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-import jax
 import numpy as np
 
 from linreg_jax.core import passes

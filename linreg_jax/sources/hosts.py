@@ -4,14 +4,12 @@ Whatever may fail in one process runs inside a gather, so that all of them raise
 is left waiting.
 """
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 
-from linreg_jax.core.moments import Moments, merge
 from linreg_jax.data.messages import counted, listed
 from linreg_jax.data.notes import warn
 from linreg_jax.sources import network
@@ -66,7 +64,7 @@ def share_of(paths: Sequence[Any]) -> Sequence[Any]:
     if repeats := [str(path) for place, path in enumerate(paths) if place not in firsts]:
         warn(
             [
-                f"Left out {counted(len(repeats), 'file')} that was named before: "
+                f"Left out {counted(len(repeats), 'file')} named more than once: "
                 f"{listed(repeats)}. To count the rows again, join the files into one."
             ]
         )

@@ -1,7 +1,6 @@
 """Tell which paths lead to the same bytes, whatever their names and whichever host holds them."""
 
 import hashlib
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -21,7 +21,11 @@ def sample(source: Source, size: int) -> Rows:
     n, k = len(source.schema.names), len(source.schema.targets)
 
     def lowest(parts: Iterable[_Keyed]) -> _Keyed:
-        keys, rows = zip((np.empty(0), Rows(np.empty((0, n)), np.empty((0, k)), np.empty(0))), *parts, strict=True)
+        keys, rows = zip(
+            (np.empty(0), Rows(np.empty((0, n)), np.empty((0, k)), np.empty(0))),
+            *parts,
+            strict=True,
+        )
         chosen = _lowest(every := np.concatenate(keys), size)
         return every[chosen], joined(list(rows)).take(chosen)
 

@@ -35,7 +35,8 @@ class Source(abc.ABC):
     """Whether two passes could give different rows, as files and generators can."""
     may_be_copy = True
     """Whether another process may hold the very same rows."""
-    _first_pass: tuple[Schema, int, int] | None = None
+    _first_pass: tuple[int, int] | None = None
+    """The count and the checksum of the rows that the first pass gave."""
     _copies: Collection[int] = ()
 
     @abc.abstractmethod
@@ -86,7 +87,7 @@ class Source(abc.ABC):
         """Give what each process makes of its chunks, or None if they copy an earlier one's."""
         if not hosts.is_distributed():
             return [read(self.checked_chunks())]
-        is_first = self._first_pass is None or self._first_pass[0] != self.schema
+        is_first = self._first_pass is None
         digest = Digest() if is_first and self.may_be_copy and not self.is_global else None
         results, digests = zip(
             *hosts.gather(lambda: [read(self.checked_chunks(digest)), digest and digest.value]),
@@ -108,9 +109,9 @@ class Source(abc.ABC):
                 digest.add(chunk)
             rows += len(chunk.x)
             yield chunk
-        before, self._first_pass = self._first_pass, (self.schema, rows, total)
-        if before is not None and before[0] == self.schema and before[1:] != (rows, total):
-            now = "other values" if rows == before[1] else f"{rows:,} rows after {before[1]:,}"
+        before = self._first_pass = self._first_pass or (rows, total)
+        if before != (rows, total):
+            now = "other values" if rows == before[0] else f"{rows:,} rows after {before[0]:,}"
             raise ValueError(
                 f"This fit reads the data more than once, and the passes disagree: it gave {now}. "
                 "Fit a copy of a file that is being written, and have a stream give the same "
@@ -168,12 +169,12 @@ class GivenMoments(Source):
 
 def reduce_chunk(job: Pass, start: int, chunk: Rows) -> Sums:
     if isinstance(chunk.x, np.ndarray):
-        sums = passes.host_moments(chunk, job)
+        sums = passes.host_sums(chunk, job)
     elif job.is_traceable:
-        sums = passes.device_moments(chunk, job)
+        sums = passes.device_sums(chunk, job)
     else:
         blocks = devices.host_blocks(chunk)
-        sums = passes.accumulate(passes.host_moments(block, job) for _, block in blocks)
+        sums = passes.accumulate(passes.host_sums(block, job) for _, block in blocks)
     if isinstance(sums, Moments) and not np.isfinite(sums.sums).all():
         checks.check_finite(chunk, start)
     return sums

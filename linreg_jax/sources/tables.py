@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from linreg_jax.core.arrays import EPS, SINGLE_EPS, Rows
+from linreg_jax.core.arrays import Rows
 from linreg_jax.data.folders import with_folders_listed
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading, Request, as_names
@@ -44,6 +44,7 @@ class Tables(Source):
     def confirm_schema(self) -> bool:
         stood = self._table.settle()
         self.schema = self._table.plan.schema
+        self._first_pass = self._first_pass if stood else None
         return stood
 
     def notes(self) -> Notes:

@@ -369,10 +369,13 @@ def test_plain_descent_is_known_by_what_it_does(optimizer, plain):
     assert is_plain(optimizer) == plain
 
 
-def test_other_spellings_of_the_defaults():
+def test_l1_and_the_stability_limit_go_with_any_plain_optimiser():
     run = jax.jit(lambda: lj.sweep(*B, [0.2, 0.48], l1=0.5, optimizer=lambda a: optax.sgd(a)))()
     assert_allclose(run.thetas[0], [1.6, 1.6], rtol=1e-5)  # the slope is (2.5 − l1) / 1.25
     assert run.status.tolist() == [Status.CONVERGED, Status.DIVERGED]
-    usual = lj.sweep(*problem(), [1e-4, 0.1], batch_size=4, key=3)
-    other = lj.sweep(*problem(), [1e-4, 0.1], batch_size=4, key=np.int64(3), optimizer=None)
-    assert_array_equal(other.thetas, usual.thetas)
+
+
+def test_a_numpy_seed_and_no_optimiser():
+    how = {"alpha": 0.05, "steps": 20, "theta": lstsq(*problem()), "batch_size": 8}
+    other = lj.descend(*problem(), key=np.int64(3), optimizer=None, **how)
+    assert_array_equal(other.theta, lj.descend(*problem(), key=3, **how).theta)

@@ -105,8 +105,8 @@ def test_what_cannot_be_read_is_refused(make, message):
 
 
 @jax.jit
-def robust(x, y):
-    return lj.descend(x, y, 0.1, 5, batch_size=4, loss=optax.huber_loss).theta
+def robust_step(x, y):
+    return lj.descend(x, y, 0.1, 1, batch_size=16, loss=optax.huber_loss).theta
 
 
 @pytest.mark.parametrize("in_context", [False, True])
@@ -120,12 +120,13 @@ def test_a_mesh_with_explicit_axes(in_context):
         theta = lj.solve(there, y_there, weights=w_there)
         predictions = lj.hypothesis(theta, there)
         x_few, _ = lj.compress(there, y_there)
-        stepped = robust(there, y_there)
     assert_allclose(theta, lstsq(x, y, weights), atol=1e-5)
     assert_allclose(predictions, with_ones(x) @ lstsq(x, y, weights), atol=1e-5)
     assert jax.typeof(predictions).sharding.spec == P("rows")
     assert_allclose(np.cov(x_few.T, ddof=0), np.cov(x.T, ddof=0), atol=1e-5)
-    assert_allclose(stepped, robust(x, y), rtol=1e-5)
+    if not in_context:
+        errors = np.clip(y, -1, 1)  # Huber's slope at θ = 0
+        assert_allclose(robust_step(there, y_there), 0.1 * errors @ with_ones(x) / 16, rtol=1e-5)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

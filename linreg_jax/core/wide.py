@@ -96,13 +96,18 @@ class _Factor(NamedTuple):
 def _factorise(a: Array, strength: Array, relative: Array, x_mean: Array) -> _Factor:
     (m, n), eps = a.shape, jnp.finfo(a.dtype).eps
     variances, scale = jnp.sum(a**2, axis=0), relative**-0.5
+
+    def in_basis() -> tuple[Array, Array]:
+        basis = _column_basis(a, x_mean)
+        return basis, product(a.T, basis)
+
     if m <= n:  # a strong penalty drowns the rounding, and spares the search for A's rank
         strong = jnp.all(strength * relative[:, 0] > eps**0.5 * variances * n / m)
-        basis = jax.lax.cond(strong, lambda *_: jnp.eye(m, dtype=a.dtype), _column_basis, a, x_mean)
+        basis, columns = jax.lax.cond(strong, lambda: (jnp.eye(m, dtype=a.dtype), a.T), in_basis)
     else:
-        basis = _column_basis(a, x_mean)
+        basis, columns = in_basis()
     used = jnp.any(basis != 0, axis=0)
-    top, bottom = scale * product(a.T, basis), jnp.where(used, jnp.sqrt(strength), 0)
+    top, bottom = scale * columns, jnp.where(used, jnp.sqrt(strength), 0)
     # QR keeps the digits of small rows only if they come last.
     order = jnp.argsort(-jnp.concatenate([jnp.max(jnp.abs(top), axis=1), bottom]))
     q, r = jnp.linalg.qr(jnp.concatenate([top, jnp.diag(jnp.where(used, bottom, 1))])[order])

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from linreg_jax.core.descent import descend as descend
     from linreg_jax.core.descent import sweep as sweep
     from linreg_jax.core.features import polynomial as polynomial
+    from linreg_jax.core.losses import Huber as Huber
+    from linreg_jax.core.losses import Quantile as Quantile
     from linreg_jax.core.moments import Moments as Moments
     from linreg_jax.core.scaling import Scaler as Scaler
     from linreg_jax.core.scaling import fit_scaler as fit_scaler
@@ -41,6 +43,7 @@ _MODULES = {
     "core.cost": ["analytic_gradient", "check_gradient", "cost", "hypothesis"],
     "core.descent": ["Run", "Sweep", "descend", "sweep"],
     "core.features": ["polynomial"],
+    "core.losses": ["Huber", "Quantile"],
     "core.moments": ["Moments"],
     "core.scaling": ["Scaler", "fit_scaler"],
     "core.solve": ["solve"],

@@ -1,13 +1,14 @@
 """`fit` as a scikit-learn estimator. It needs the extra `linreg-jax[sklearn]`."""
 
+import numbers
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
-from linreg_jax.core.cost import Loss
-from linreg_jax.core.loop import Optimizer
+from linreg_jax.core.losses import Loss
+from linreg_jax.core.optimizers import Optimizer
 from linreg_jax.core.scaling import Scaling
 from linreg_jax.fitting.fit import fit
 from linreg_jax.solvers.options import Descent, Exact
@@ -57,6 +58,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Regressor":
         # Our own pass finds what is not finite, so scikit-learn need not read the data for that.
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_all_finite=False)
+        if isinstance(sample_weight, numbers.Real):
+            sample_weight = np.full(len(X), sample_weight)
         self.model_ = fit(
             X,
             y,
@@ -86,6 +89,6 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         )
         if self.solver not in ("descent", "exact"):
             raise ValueError(f'solver is {self.solver!r}. Choose "descent" or "exact".')
-        if self.solver == "exact" and not descent.automatic:
+        if self.solver == "exact" and (descent.is_directed or descent.loss):
             raise ValueError('solver="exact" takes none of descent\'s options.')
         return descent if self.solver == "descent" else Exact()

@@ -52,6 +52,16 @@ def test_fit(cli, write, options):
     assert_allclose(list(result["coefficients"].values()), lstsq(X, Y), rtol=1e-6)
 
 
+def test_huber_and_a_quantile(cli, write, tmp_path):
+    path, report = write("x,y\n0,1\n0,2\n0,90\n1,5\n1,7\n1,6\n"), tmp_path / "report.html"
+    result = json.loads(cli("fit", path, "--target", "y", "--json", "--quantile", "0.5")[1])
+    assert_allclose(list(result["coefficients"].values()), [2, 4])
+    assert (result["loss"], result["r2"]) == ({"tau": 0.5}, None)
+    _, output, _ = cli("fit", write(TABLE), "--target", "y", "--huber", "auto", "--report", report)
+    for text in output, report.read_text("utf-8"):
+        assert "Huber loss with delta" in text and "L-BFGS" in text and "R²" not in text
+
+
 def test_the_course_exercise(cli, data):
     _, output, notes = cli("fit", data / "course/ex1data2.txt", "--target", "x3")
     assert all(text in output for text in ("89597.9095", "139.210674", "-8738.01911", "converged"))
@@ -134,6 +144,9 @@ def test_a_failed_run_leaves_the_output_and_none_replaces_an_input(cli, write, t
         ("fit nowhere.csv --target y", "no such file"),
         ("fit {} --target y --alpha 9", "largest stable α"),
         ("fit {} --target y --exact --alpha 1", "--exact"),
+        ("fit {} --target y --quantile 90", "between 0 and 1"),
+        ("fit {} --target y --huber big", "auto, or a number"),
+        ("fit {} --target y --huber 1 --quantile 0.5", "Choose one"),
         ("fit {} --target y --encoding klingon", "not an encoding"),
         ("fit {} --target y --level 95", "between 0 and 1"),
         ("fit {} --target y --save nowhere/m.json", "cannot be written"),

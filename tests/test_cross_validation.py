@@ -91,6 +91,7 @@ def test_the_regressor_in_a_grid_search():
     search = GridSearchCV(make_pipeline(Regressor()), {"regressor__l2": [0, 100]}).fit(x, y)
     best = search.best_estimator_[0]
     assert_allclose([best.intercept_, *best.coef_], lstsq(x, y))
+    assert_allclose(Regressor().fit(x, y, sample_weight=2.0).coef_, lstsq(x, y)[1:])
     assert Regressor(learning_rate=0.2, steps=9).fit(x, y).model_.history.steps == 9
 
 

@@ -57,14 +57,52 @@ def test_the_same_answer_as_on_the_host(keywords):
     assert here.stderr is None or np.allclose(there.stderr, here.stderr, 1e-9, 0, equal_nan=True)
 
 
-def test_cross_validation_sweeps_and_other_losses():
+def test_cross_validation_and_sweeps():
     assert_allclose(lj.cross_validate(put(X), put(Y)).errors, lj.cross_validate(X, Y).errors)
     single = np.float32(X), np.float32(Y)
     assert_allclose(lj.sweep(*map(put, single), [0.1]).costs, lj.sweep(*single, [0.1]).costs, 1e-5)
-    solver = lj.Descent(loss=optax.huber_loss)
-    assert_allclose(
-        lj.fit(put(X), put(Y), solver=solver).theta, lj.fit(X, Y, solver=solver).theta, 1e-6
+
+
+@pytest.mark.parametrize("loss", [lj.Huber(), lj.Quantile(0.8)], ids=str)
+@pytest.mark.parametrize("set_mesh", [False, True])
+def test_other_losses_on_explicit_axes_are_those_on_the_host(loss, set_mesh, monkeypatch):
+    monkeypatch.setattr("linreg_jax.solvers.any_loss._MAX_SAMPLE_ROWS", 400)
+    monkeypatch.setattr("linreg_jax.solvers.quantile.NEAR_ROWS", 200)
+    mesh, weights = jax.make_mesh((4, 2), ("a", "b"), devices=CPUS), np.arange(len(X)) % 3.0
+    x, y, w = (
+        put(X, NamedSharding(mesh, P("a", "b"))),
+        *put((Y, weights), NamedSharding(mesh, P("a"))),
     )
+    with jax.set_mesh(mesh if set_mesh else None):
+        there = lj.fit(x, y, weights=w, solver=lj.Descent(loss=loss))
+    here = lj.fit(X, Y, weights=weights, solver=lj.Descent(loss=loss))
+    assert_allclose([there.theta, there.stderr], [here.theta, here.stderr], 1e-6)
+
+
+@pytest.mark.parametrize("set_mesh", [False, True])
+def test_fits_folds_and_batches_on_explicit_axes(set_mesh):
+    mesh, weights = jax.make_mesh((8,), ("rows",), devices=CPUS), np.arange(len(X)) % 3.0
+    x, y, w = put((X, Y, weights), NamedSharding(mesh, P("rows")))
+    solver = lj.Descent(0.1, 20, batch_size=32)
+
+    def results(x, y, weights):
+        model = lj.fit(x, y, weights=weights, robust=True)
+        folds = lj.cross_validate(x, y, weights=weights).errors[0]
+        return [model.stderr, model.predict(x)[:5], folds, lj.fit(x, y, solver=solver).theta]
+
+    with jax.set_mesh(mesh if set_mesh else None):
+        there = results(x, y, w)
+    assert_allclose(there, results(X, Y, weights), 1e-9)
+
+
+def test_hubers_passes_stay_on_the_device_in_the_tpus_numerics(monkeypatch):
+    monkeypatch.setattr(passes, "block_dtype", lambda _: np.float32)
+    monkeypatch.setattr("linreg_jax.solvers.any_loss._MAX_SAMPLE_ROWS", 400)
+    monkeypatch.setattr("linreg_jax.sources.devices.host_blocks", None)
+    x, y, solver = np.float32(X), np.float32(Y), lj.Descent(loss=lj.Huber())
+    model = lj.fit(put(x), put(y), solver=solver)
+    assert_allclose(model.theta, lj.fit(x, y, solver=solver).theta, atol=1e-3)
+    assert model.history.converged
 
 
 def test_nan_is_found_on_its_device():

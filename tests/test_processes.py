@@ -21,6 +21,7 @@ FRAME = pd.DataFrame({"x": X[:, 0], "g": list("bc") * 190 + ["a"] * 20, "y": Y})
 THETA = lstsq(np.c_[X[:, 0], FRAME["g"] == "b", FRAME["g"] == "c"], Y)
 START = """
 import json, os, sys, time, jax, numpy as np, linreg_jax as lj
+from linreg_jax.solvers import any_loss, quantile
 from linreg_jax.sources import hosts
 from tests.oracles import problem
 me, count = int(os.environ["JAX_PROCESS_ID"]), int(os.environ["JAX_NUM_PROCESSES"])
@@ -110,6 +111,7 @@ with jax.enable_x64(True):
     whole = [
         jax.make_array_from_callback(a.shape, sharding, a.__getitem__) for a in (x[:396], y[:396])
     ]
+any_loss._MAX_SAMPLE_ROWS, quantile.NEAR_ROWS = 100, 50
 copied = np.c_[x, x[:, 0]]
 results = [
     lj.fit(copied[mine], y[mine], robust=True).stderr[:3],
@@ -118,6 +120,10 @@ results = [
     lj.fit(*whole).theta,
     lj.fit(x, y).stderr,
     lj.cross_validate(dict(x=x[:, 0], y=y), "y", shuffle=False).errors[0],
+    lj.fit(x[mine], y[mine], solver=lj.Descent(loss=lj.Huber(0.5))).theta,
+    lj.fit(x[mine], y[mine], solver=lj.Descent(loss=lj.Quantile(0.9))).theta,
+    lj.fit(*whole, solver=lj.Descent(loss=lj.Quantile(0.9))).theta,
+    [lj.fit(np.tile(x, (9, 1)), np.append(np.tile(y, 9)[1:], me // 2)).rows],
 ]
 assert sorted(lj.fit(x, y).sample(x[mine], y[mine]).y[:, 0]) == sorted(y)
 print(json.dumps(np.concatenate(results).tolist()))
@@ -140,6 +146,10 @@ except ConnectionError as error:
         lstsq(X[:396], Y[:396]),
         lj.fit(X, Y).stderr,
         lj.cross_validate(X[:, 0], Y, shuffle=False).errors[0],
+        lj.fit(X, Y, solver=lj.Descent(loss=lj.Huber(0.5))).theta,
+        lj.fit(X, Y, solver=lj.Descent(loss=lj.Quantile(0.9))).theta,
+        lj.fit(X[:396], Y[:396], solver=lj.Descent(loss=lj.Quantile(0.9))).theta,
+        [2 * 3600],  # two processes hold copies, and the third differs in one value
     ]
     assert others == [first, first]
     assert "has not answered in 1 s" in results[0][2] and "has stopped" in results[2][2]

@@ -14,6 +14,9 @@ import linreg_jax as lj
 from linreg_jax.core import passes
 from linreg_jax.core.arrays import Rows
 from linreg_jax.data.text import TextFile
+from linreg_jax.sources import shuffling
+from linreg_jax.sources.opening import open_source
+from linreg_jax.sources.source import joined
 from linreg_jax.sources.tables import Tables
 from tests.oracles import lstsq, problem
 
@@ -210,3 +213,63 @@ def test_an_interrupted_pass_stops_on_every_thread(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         passes.host_sums(Rows(X, Y[:, None]), passes.Pass().into(interrupted))
     assert len(blocks) < len(X) / 10 / 2 / 2
+
+
+@pytest.mark.parametrize("loss", [lj.Huber(), lj.Quantile(0.9)], ids=str)
+def test_a_loss_from_a_sorted_stream_or_files_is_that_of_the_array(loss, files, small_batches):
+    order, solver = np.argsort(Y), lj.Descent(loss=loss)
+    streamed = lj.fit(lambda: batches(X[order], Y[order]), solver=solver)
+    assert_allclose(streamed.theta, lj.fit(X, Y, solver=solver).theta, atol=2e-6)
+    from_files, from_frame = (lj.fit(table, "y", solver=solver) for table in (files, FRAME))
+    assert_allclose(from_files.history.costs[-1], from_frame.history.costs[-1])
+
+
+@pytest.mark.parametrize("solver", [lj.Descent(loss=lj.Huber()), lj.Descent(batch_size=9)])
+def test_passes_over_a_stream_that_can_be_read_only_once_are_refused_at_once(solver):
+    with pytest.raises(ValueError, match="only once. Pass a function"):
+        lj.fit(((X, Y) for _ in range(10**9)), solver=solver)
+
+
+@pytest.mark.parametrize(
+    ("solver", "y"),
+    [
+        (lj.Descent(loss=lj.Huber()), Y),
+        (lj.Descent(loss=lj.Quantile(0.5)), Y),
+        (lj.Descent(loss=lj.Quantile(0.5)), Y * (np.arange(len(Y)) % 4 == 0)),
+        (lj.Descent(0.01, 50, batch_size=64), Y),
+    ],
+    ids=["huber", "quantile", "mostly zeros", "batches"],
+)
+def test_memory_is_flat_in_the_rows_under_any_loss(solver, y, monkeypatch):
+    monkeypatch.setattr(shuffling, "WINDOW_VALUES", 200_000)
+
+    def peak(copies):
+        tracemalloc.start()
+        lj.fit(lambda: ((X[:50_000] + i / 99, y[:50_000]) for i in range(copies)), solver=solver)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(30) < 1.5 * max(peak(8), 30e6)
+
+
+@pytest.mark.parametrize("form", ["array", "stream"])
+def test_each_epoch_of_sorted_rows_has_every_row_once_in_mixed_batches(form, monkeypatch):
+    monkeypatch.setattr(shuffling, "WINDOW_VALUES", 3000)
+    x = np.arange(9990.0)
+    source = open_source(*((x, x) if form == "array" else (lambda: batches(x, x, 700), None)), {})
+    stacks = shuffling.batches(source, len(x), size=100, most=10, seed=0)
+    for _ in range(2):
+        epoch = joined([next(stacks) for _ in range(10)])
+        assert sorted(epoch.x[epoch.weights > 0, 0]) == list(x)
+        assert abs(epoch.x.mean(axis=1) - x.mean()).max() < 4.5 * x.std() / 10
+        assert_allclose(epoch.weights.sum(axis=1).mean(), 1)
+
+
+@pytest.mark.parametrize("loss", [None, lj.Huber()], ids=str)
+def test_mini_batches_from_a_sorted_stream_reach_the_fit(loss, monkeypatch):
+    monkeypatch.setattr(shuffling, "WINDOW_VALUES", 100_000)
+    order, solver = np.argsort(Y), lj.Descent(0.02, 2000, batch_size=256, loss=loss)
+    model = lj.fit(lambda: batches(X[order], Y[order]), solver=solver)
+    assert_allclose(model.theta, lstsq(X, Y), atol=0.02)
+    assert model.history.method == "plain descent on batches of 256"

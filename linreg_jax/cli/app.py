@@ -101,9 +101,7 @@ def sweep(
     scaling: options.Scaling = options.ScalingName.standard,
     degree: options.Degree = 1,
     optimizer: options.Optimizer = None,
-    epsilon: Annotated[
-        float | None, Option(help="Count a fall of J below this as converged.")
-    ] = None,
+    epsilon: Annotated[float | None, Option(help="Stop once J falls by less than this.")] = None,
     plot: Annotated[str | None, Option(metavar="PNG", help="Draw J against the step.")] = None,
     json: options.Json = False,
     reading: ReadingOptions,

@@ -7,7 +7,8 @@ from linreg_jax.cli import console
 from linreg_jax.data.files import rereadable
 from linreg_jax.data.notes import printable
 from linreg_jax.data.output import replacing
-from linreg_jax.fitting.prediction import check_level
+from linreg_jax.fitting.estimates import check_level
+from linreg_jax.fitting.saving import loss_to_json
 from linreg_jax.sources import hosts
 
 
@@ -34,7 +35,7 @@ def fit(
 
             sample = model.sample(data, reading=keywords["reading"])
             if console.speaks:
-                html = page(model, sample, getattr(keywords["solver"], "loss", None) is None)
+                html = page(model, sample)
                 with replacing(report) as file:
                     file.write(html.encode())
         if save:
@@ -58,12 +59,13 @@ def _described(model: lj.Model, level: float) -> dict[str, Any]:
         **{name: by_name(getattr(model, name)) for name in ("stderr", "t", "p")},
         "confidence_intervals": by_name(model.confidence_intervals(level)),
         **{name: getattr(model, name) for name in figures},
+        "loss": loss_to_json(model.loss),
         "descent": history
         and {
             "status": history.status.name.lower(),
             **{
                 name: getattr(history, name)
-                for name in ("alpha", "steps", "whitened_at", "distance")
+                for name in ("method", "alpha", "steps", "whitened_at", "distance")
             },
             "cost": history.costs[-1],
         },

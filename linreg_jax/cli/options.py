@@ -132,32 +132,45 @@ class SolverOptions:
     batch_size: Annotated[int | None, Option(help="Descend on mini-batches of this size.")] = None
     seed: Annotated[int, Option(help="Fixes the order of the mini-batches.")] = 0
     huber: Annotated[
-        float | None,
+        str | None,
         Option(
-            metavar="DELTA", help="Use the Huber loss, linear beyond DELTA in the target's units."
+            metavar="DELTA|auto",
+            help="Use Huber's loss, in which residuals beyond DELTA count less. With auto, DELTA "
+            "is 1.345 robust deviations of the residuals.",
         ),
     ] = None
+    quantile: Annotated[
+        float | None, Option(metavar="T", help="Fit this quantile, such as 0.9, not the mean.")
+    ] = None
+
+    def loss(self) -> Any:
+        from linreg_jax.core.losses import Huber, Quantile
+
+        if self.huber is None:
+            return None if self.quantile is None else Quantile(self.quantile)
+        if self.quantile is not None:
+            raise ValueError("--huber and --quantile are two losses. Choose one.")
+        try:
+            return Huber(None if self.huber == "auto" else float(self.huber))
+        except ValueError:
+            raise ValueError(
+                f"--huber is {self.huber!r}. It takes auto, or a number above 0."
+            ) from None
 
     def solver(self) -> Any:
-        import optax
-
-        from linreg_jax.solvers.options import Descent, Exact, checked_number
+        from linreg_jax.solvers.options import Descent, Exact
 
         if self.exact:
             if self != SolverOptions(exact=True):
                 raise ValueError("--exact does not descend, so it takes none of descent's options.")
             return Exact()
-        loss = None
-        if self.huber is not None:
-            delta = checked_number("--huber", self.huber, may_be_zero=False)
-            loss = functools.partial(optax.huber_loss, delta=delta)
         return Descent(
             alpha=self.alpha,
             steps=self.steps,
             scaling=self.scaling.value,  # type: ignore[arg-type]
             optimizer=self.optimizer.function() if self.optimizer else None,
             batch_size=self.batch_size,
-            loss=loss,
+            loss=self.loss(),
             epsilon=self.epsilon,
             seed=self.seed,
         )

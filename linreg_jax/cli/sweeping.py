@@ -11,9 +11,9 @@ from linreg_jax.cli import console
 from linreg_jax.cli.fitting import with_pipes_kept
 from linreg_jax.data.output import replacing
 from linreg_jax.fitting.summary import Section, TextTable, number
-from linreg_jax.solvers.course import unit_of_steps
+from linreg_jax.solvers.directed import unit_of_steps
 from linreg_jax.solvers.options import checked_number
-from linreg_jax.solvers.stepping import host_precision
+from linreg_jax.sources.devices import host_precision
 
 
 class _Run(NamedTuple):

@@ -9,8 +9,8 @@ from linreg_jax.core.arrays import AnyArray, Rows
 _ROUNDS = 12
 
 
-def batch(rows: Rows, size: int, step: Array, seed: AnyArray) -> tuple[Rows, Array]:
-    """Give a step's rows, and their weight as a multiple of an average batch's.
+def batch(rows: Rows, size: int, step: Array, seed: AnyArray) -> Rows:
+    """Give a step's rows, with weights that sum to 1 in an average batch.
 
     The last batch of an epoch is filled up with rows of weight 0. Weights must have the mean 1.
     """
@@ -23,8 +23,7 @@ def batch(rows: Rows, size: int, step: Array, seed: AnyArray) -> tuple[Rows, Arr
     weights = (places < m).astype(rows.x.dtype)
     if taken.weights is not None:
         weights *= taken.weights
-    total = jnp.sum(weights)
-    return taken._replace(weights=jnp.where(total > 0, weights, 1)), total * batches / m
+    return taken._replace(weights=weights * batches / m)
 
 
 def shuffled(places: Array, m: int, seed: Array) -> Array:

@@ -29,13 +29,13 @@ def compress(
 ) -> tuple[Array, Array]:
     """Build n + 2 unweighted rows with the same means and covariances as the data.
 
-    >>> x_few, y_few = compress(np.arange(1000.0), 1 + 2 * np.arange(1000.0))
-    >>> x_few.shape, y_few.shape
+    >>> x_equivalent, y_equivalent = compress(np.arange(1000.0), 1 + 2 * np.arange(1000.0))
+    >>> x_equivalent.shape, y_equivalent.shape
     ((3, 1), (3,))
     """
     rows, targets = as_rows(x, y, weights)
-    few, _ = compress_rows(rows, float_dtype(x, y))
-    return few.x, few.y.reshape(-1, *targets)
+    equivalent, _ = compress_rows(rows, float_dtype(x, y))
+    return equivalent.x, equivalent.y.reshape(-1, *targets)
 
 
 def compress_rows(rows: Rows, dtype: np.dtype) -> tuple[Rows, AnyArray]:
@@ -65,13 +65,13 @@ def _rows_from(mean: Array, covariance: Array, y_variance: Array, varying: Array
     scale = _scale(jnp.diagonal(covariance), varying[:n], mean[:n])
     lower = _cholesky(covariance[:, :n] / scale[:, None] / scale[None])
     target = solve_triangular(lower, covariance[:, n:] / scale[:, None], lower=True)
-    rest = y_variance - jnp.sum(target**2, axis=0)
+    floor = y_variance - jnp.sum(target**2, axis=0)
     # An exact fit leaves 0, whose root has no derivative, so its value is held above that.
     eps = jnp.finfo(mean.dtype).eps
-    floor = eps * _scale(y_variance, varying[n:], eps * mean[n:], 1e-15) ** 2
-    rest += jax.lax.stop_gradient(jnp.maximum(floor - rest, 0))
-    rest += jax.lax.stop_gradient(jnp.maximum(floor - rest, 0))  # again, for the rounding of that
-    return rows_with_moments(mean[:n], mean[n:], lower.T * scale[None], target, rest)
+    least = eps * _scale(y_variance, varying[n:], eps * mean[n:], 1e-15) ** 2
+    floor += jax.lax.stop_gradient(jnp.maximum(least - floor, 0))
+    floor += jax.lax.stop_gradient(jnp.maximum(least - floor, 0))  # again, for the rounding of that
+    return rows_with_moments(mean[:n], mean[n:], lower.T * scale[None], target, floor)
 
 
 def _scale(variance: Array, varying: Array, size: Array, least: float = 1.0) -> Array:
@@ -95,12 +95,12 @@ def _cholesky(correlation: Array) -> Array:
 
 
 def rows_with_moments(
-    x_mean: AnyArray, y_mean: AnyArray, root: AnyArray, target: AnyArray, rest: AnyArray
+    x_mean: AnyArray, y_mean: AnyArray, root: AnyArray, target: AnyArray, floor: AnyArray
 ) -> Rows:
-    """Build rows with cov(x) = rootᵀ·root, cov(x, y) = rootᵀ·target, var(y) = Σ target² + rest."""
+    """Build rows with cov(x) = rootᵀ·root, cov(x, y) = rootᵀ·target, var(y) = Σ target² + floor."""
     xp = namespace(root)
     x = xp.concatenate([root, xp.zeros_like(x_mean)[None]])
-    y = xp.concatenate([target, xp.sqrt(rest)[None]])
+    y = xp.concatenate([target, xp.sqrt(floor)[None]])
     return Rows(x_mean[None] + _deviations(x), y_mean[None] + _deviations(y))
 
 

@@ -1,7 +1,6 @@
 """The hypothesis, the cost J(θ) and its gradient in closed form."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +20,7 @@ from linreg_jax.core.arrays import (
     require_shape,
 )
 from linreg_jax.core.entry import pure, pure_by_row
-
-Loss: TypeAlias = Callable[[Array, Array], Array]
-"""loss(predictions, targets), entry by entry, as in `optax.losses`."""
+from linreg_jax.core.losses import Huber, Loss, squared_error
 
 
 @pure_by_row
@@ -76,7 +73,9 @@ def mean_loss(theta: Array, rows: Rows, loss: Loss | None) -> Array:
     if y.shape[1] == 1:  # XLA is quicker on a vector than on one column
         theta, y = theta[:, 0], y[:, 0]
     predictions = predict(theta, x)
-    losses = (predictions - y) ** 2 / 2 if loss is None else loss(predictions, y)
+    if isinstance(loss, Huber):
+        loss = loss.fitted_to(predictions - y, weights)
+    losses = (loss or squared_error)(predictions, y)
     require_shape(losses, y.shape, "loss must give one value for each row and target.")
     return jnp.sum(mean(losses, weights))
 

@@ -24,14 +24,15 @@ from linreg_jax.core.arrays import (
     require_shape,
     varies,
 )
+from linreg_jax.core.compiling import as_pytree, comparable
 from linreg_jax.core.compress import compress_rows
-from linreg_jax.core.cost import Loss, theta_columns
+from linreg_jax.core.cost import theta_columns
 from linreg_jax.core.entry import pure
 from linreg_jax.core.loop import Method, Objective, State
+from linreg_jax.core.losses import Loss
 from linreg_jax.core.optimizers import Optimizer
+from linreg_jax.core.rates import LADDER, best_run, ladder
 from linreg_jax.core.status import Bowl, Status, measure_bowl, status_of, stiffness
-
-LADDER = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 
 
 class Run(NamedTuple):
@@ -87,7 +88,7 @@ def descend(
     """Repeat θ := θ − α·∇J(θ), from `theta` or from 0. Nothing is scaled.
 
     `resume` goes on from an earlier run, with its optimiser's state and its place in the batches.
-    With `epsilon` the run stops, as converged, once J falls by less than that in one step.
+    With `epsilon` the run stops once J falls by less than that in one step, converged or not.
 
     >>> run = descend([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0], alpha=0.3, steps=200)
     >>> run.theta.round(3).tolist(), Status(int(run.status)).name
@@ -130,7 +131,7 @@ def sweep(
     """Run `descend` for many α under one `vmap`.
 
     The default is the ladder 0.0001, 0.0003, …, 1. Where plain descent would diverge on all of it,
-    it is moved down by powers of ten.
+    or stay stable beyond 10, it is moved by powers of ten.
 
     >>> result = sweep([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0])
     >>> round(float(result.best_alpha), 4), Status(int(result.status[-1])).name
@@ -151,7 +152,7 @@ class _Task(NamedTuple):
     objective: Objective
     method: Method
     theta: Array
-    few: Rows
+    equivalent: Rows
     """Rows with the data's moments, on which the bowl is measured."""
     varying: AnyArray
     """Which columns of [x, y] varied before they were rounded to the dtype."""
@@ -165,7 +166,7 @@ def _method(
         is_seed = np.ndim(key) == 0 and jnp.issubdtype(jnp.result_type(key), jnp.integer)
         seed = jax.random.bits(jax.random.key(key) if is_seed else key, (), "uint32")
     epsilon = epsilon if isinstance(epsilon, float | None) else as_array(epsilon, "epsilon")
-    return Method(epsilon, seed, loop.comparable(optimizer or optax.sgd), batch_size)
+    return Method(epsilon, seed, comparable(optimizer or optax.sgd), batch_size)
 
 
 def _task(
@@ -185,17 +186,21 @@ def _task(
     (data, targets), dtype = as_rows(x, y, weights), float_dtype(theta, x, y)
     m, n = data.x.shape
     tall = m > 2 * (n + 2)
-    few, varying = compress_rows(data, dtype) if tall else (float_rows(data, dtype), _varying(data))
+    equivalent, varying = (
+        compress_rows(data, dtype) if tall else (float_rows(data, dtype), _varying(data))
+    )
     needs_rows = loss is not None or method.batch_size is not None
-    rows = float_rows(data, dtype) if tall and needs_rows else few
+    rows = float_rows(data, dtype) if tall and needs_rows else equivalent
     if rows.weights is not None:
         rows = rows._replace(weights=rows.weights / jnp.mean(rows.weights))
     l1_or_none = None if is_zero(l1) else as_float(l1, dtype, "l1")
-    objective = Objective(rows, as_float(l2, dtype, "l2"), l1_or_none, loss=loop.comparable(loss))
+    objective = Objective(rows, as_float(l2, dtype, "l2"), l1_or_none, loss=as_pytree(loss))
     theta = (
         jnp.zeros((n + 1, *targets), dtype) if theta is None else as_float(theta, dtype, "theta")
     )
-    return _Task(objective, method, theta_columns(theta, rows, targets), few, varying), theta.shape
+    return _Task(
+        objective, method, theta_columns(theta, rows, targets), equivalent, varying
+    ), theta.shape
 
 
 def _varying(rows: Rows) -> AnyArray:
@@ -219,21 +224,16 @@ def _sweep(task: _Task, alphas: Array | None, steps: int) -> Sweep:
     bowl = _bowl(task)
     limit = 2 / bowl.curvature
     if alphas is None:
-        alphas = jnp.asarray(LADDER, task.theta.dtype)
-        if task.method.plain:
-            alphas *= jnp.where(limit < LADDER[0], 10 ** jnp.ceil(jnp.log10(limit)), 1)
+        alphas = ladder(limit) if task.method.plain else jnp.asarray(LADDER, limit.dtype)
     runs = jax.vmap(lambda alpha: _run(task, bowl, alpha, None, steps, path=False))(alphas)
-
-    stable, converged = runs.status != int(Status.DIVERGED), runs.steps_to_converge >= 0
-    soonest = jnp.argmin(jnp.where(converged, runs.steps_to_converge, steps + 1))
-    lowest = jnp.argmin(jnp.where(stable, runs.costs[:, -1], jnp.inf))
-    by_steps = converged.any() & (task.method.epsilon is None)  # a tiny α meets epsilon first
-    best = jnp.where(stable.any(), alphas[jnp.where(by_steps, soonest, lowest)], jnp.nan)
+    diverged = runs.status == int(Status.DIVERGED)
+    best = alphas[best_run(diverged, runs.steps_to_converge, runs.costs[:, -1])]
+    best = jnp.where(diverged.all(), jnp.nan, best)
     return Sweep(alphas, runs.theta, runs.costs, runs.status, runs.steps_to_converge, best, limit)
 
 
 def _bowl(task: _Task) -> Bowl:
-    return measure_bowl(*stop_gradient((task.few, task.objective)), task.varying)
+    return measure_bowl(*stop_gradient((task.equivalent, task.objective)), task.varying)
 
 
 def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int, path: bool) -> Run:
@@ -264,7 +264,7 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
     last, (costs, distances, thetas) = jax.lax.scan(recorded_step, first, length=steps)
     smooth, gradient = jax.value_and_grad(objective.smooth)(last.theta)
     costs = jnp.append(
-        costs, jnp.where(about_to_overflow(last), jnp.inf, smooth + objective.rough(last.theta))
+        costs, jnp.where(about_to_overflow(last), jnp.inf, smooth + objective.l1_term(last.theta))
     )
     if batched:
         costs = costs.at[0].set(objective(first.theta))
@@ -283,8 +283,7 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
         unstable=(alpha * bowl.curvature > 2) | (alpha < 0) if has_limit else None,
     )
     near = distances <= allowed
-    stays_from = jnp.max(jnp.where(near, 0, jnp.arange(1, steps + 2, dtype=jnp.int32)))
-    arrival = jnp.where(last.stopped, last.steps - first.steps, stays_from)
+    arrival = jnp.max(jnp.where(near, 0, jnp.arange(1, steps + 2, dtype=jnp.int32)))
     return Run(
         theta=last.theta,
         costs=costs,

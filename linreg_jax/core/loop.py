@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import numbers
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +10,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from linreg_jax.core.arrays import AnyArray, Rows
+from linreg_jax.core.arrays import AnyArray, Rows, namespace, product
 from linreg_jax.core.batches import batch
-from linreg_jax.core.cost import Loss, l1_penalty, l2_penalty, mean_loss
+from linreg_jax.core.cost import l1_penalty, l2_penalty, mean_loss
+from linreg_jax.core.losses import Loss
 from linreg_jax.core.optimizers import (
     Optimizer,
     ends_in_line_search,
@@ -36,21 +36,34 @@ class Objective:
     l1: AnyArray | None = None
     unit: AnyArray | None = None
     """Where given, θ counts in this unit of y, and J in its square."""
-    loss: Loss | None = dataclasses.field(default=None, metadata=_STATIC)
+    loss: Loss | None = None
+    mixing: AnyArray | None = None
+    """Where given, the slopes are this matrix times θ[1:], as under whitening."""
     intercept: bool = dataclasses.field(default=True, metadata=_STATIC)
+    share: AnyArray | None = None
+    """If the rows are a mini-batch, their weight as a multiple of an average batch's."""
 
-    def smooth(self, theta: Array, rows: Rows | None = None, share: Any = 1) -> Array:
-        """Compute J without its l1 term, on all rows or on a batch."""
+    def on_batch(self, rows: Rows) -> "Objective":
+        """Give J on a mini-batch, whose weights sum to 1 if it is an average one."""
+        share = jnp.sum(rows.weights)  # type: ignore[arg-type]
+        rows = rows._replace(weights=jnp.where(share > 0, rows.weights, 1))  # type: ignore[arg-type]
+        return dataclasses.replace(self, rows=rows, share=share)
+
+    def smooth(self, theta: Array) -> Array:
+        """Compute J without its l1 term."""
         unit = 1 if self.unit is None else self.unit
         theta = theta if self.intercept else theta.at[0].set(0)
-        error = mean_loss(unit * theta, self.rows if rows is None else rows, self.loss)
+        if self.mixing is not None:
+            theta = jnp.concatenate([theta[:1], product(self.mixing, theta[1:])])
+        error = mean_loss(unit * theta, self.rows, self.loss)
+        share = 1 if self.share is None else self.share
         return share * error / unit**2 + l2_penalty(theta, self.l2)
 
-    def rough(self, theta: Array) -> Any:
+    def l1_term(self, theta: Array) -> Any:
         return 0 if self.l1 is None else l1_penalty(theta, self.l1)
 
     def __call__(self, theta: Array) -> Array:
-        return self.smooth(theta) + self.rough(theta)
+        return self.smooth(theta) + self.l1_term(theta)
 
 
 @jax.tree_util.register_dataclass
@@ -152,12 +165,13 @@ def step(
     objective: Objective, method: Method, alpha: Array, state: State
 ) -> tuple[State, Array, Array]:
     """Take one step. Return the new state, and J and its smooth part's gradient before it."""
-    smooth: Callable[[Array], Array] = objective.smooth
     if method.batch_size is not None:
-        rows, share = batch(objective.rows, method.batch_size, state.steps, method.seed)
-        smooth = functools.partial(objective.smooth, rows=rows, share=share)
+        objective = objective.on_batch(
+            batch(objective.rows, method.batch_size, state.steps, method.seed)
+        )
 
-    if method.batch_size is None and ends_in_line_search(state.memory):
+    smooth = objective.smooth
+    if objective.share is None and ends_in_line_search(state.memory):
         value, gradient = optax.value_and_grad_from_state(smooth)(state.theta, state=state.memory)
     else:
         value, gradient = jax.value_and_grad(smooth)(state.theta)
@@ -169,7 +183,7 @@ def step(
     if objective.l1 is not None:
         theta = theta.at[1:].set(shrink(theta[1:], alpha * objective.l1.reshape(-1, 1)))
 
-    cost, change = value + objective.rough(state.theta), theta - state.theta
+    cost, change = value + objective.l1_term(state.theta), theta - state.theta
     memory, steps = _typed_like(memory, state.memory), state.steps + 1
     reversals = jnp.where(jnp.sum(change * state.change) < 0, state.reversals + 1, 0)
     share = 4 / (steps.astype(theta.dtype) + 3)
@@ -182,27 +196,15 @@ def step(
     return after, cost, gradient
 
 
-def shrink(values: Array, amount: Array) -> Array:
+def shrink(values: AnyArray, amount: AnyArray) -> AnyArray:
     """Move values towards 0 and stop there: the proximal step of l1."""
-    return values - jnp.clip(values, -amount, amount)
+    return values - namespace(values).clip(values, -amount, amount)
 
 
-class _ComparablePartial(functools.partial):
-    def _key(self) -> tuple[Any, ...]:
-        return self.func, self.args, tuple(sorted(self.keywords.items()))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ComparablePartial) and self._key() == other._key()
-
-    def __hash__(self) -> int:
-        return hash(self.func)
-
-
-def comparable(function: Any) -> Any:
-    """Let equal partials of plain values share a compilation. Python compares them by identity."""
-    if not isinstance(function, functools.partial):
-        return function
-    values = [*function.args, *function.keywords.values()]
-    if not all(isinstance(value, int | float | str | None) for value in values):
-        return function
-    return _ComparablePartial(function.func, *function.args, **function.keywords)
+def least_subgradient(theta: AnyArray, gradient: AnyArray, l1: AnyArray) -> AnyArray:
+    """Add the l1 term to the smooth part's gradient. The result is 0 just where θ is optimal."""
+    xp = namespace(gradient)
+    slopes = xp.where(
+        theta[1:] == 0, shrink(gradient[1:], l1), gradient[1:] + l1 * xp.sign(theta[1:])
+    )
+    return xp.concatenate([gradient[:1], slopes])

@@ -86,6 +86,23 @@ class _OneForEach:
         return optax.GradientTransformationExtraArgs(init, update)
 
 
+def evaluates_cost(optimizer: Optimizer) -> bool:
+    """Tell whether the optimiser tries other θ within a step, as a line search does."""
+    calls = []
+
+    def cost(theta: Array) -> Array:
+        calls.append(theta)
+        return theta.sum()
+
+    def update(theta: Array) -> Any:
+        built = optax.with_extra_args_support(optimizer(1.0))
+        extra = {"value": theta.sum(), "grad": theta, "value_fn": cost}
+        return built.update(theta, built.init(theta), theta, **extra)
+
+    jax.eval_shape(update, np.ones((2, 1), np.float32))
+    return bool(calls)
+
+
 def ends_in_line_search(memory: Any) -> bool:
     """Tell whether the optimiser's state holds J and ∇J at the new θ, as that of L-BFGS does."""
     last = memory[-1] if type(memory) is tuple and memory else memory

@@ -9,7 +9,8 @@ from jax import Array
 
 from linreg_jax.core.arrays import AnyArray, Rows, centre, mean, namespace, product, varies
 from linreg_jax.core.cost import predict
-from linreg_jax.core.loop import Objective, State, shrink
+from linreg_jax.core.loop import Objective, State, least_subgradient
+from linreg_jax.core.losses import MEDIAN_OF_NORMAL_SIZE
 
 _DAMPING = 256
 """Curvature below this many eps cannot be told from collinearity."""
@@ -21,7 +22,7 @@ class Status(enum.IntEnum):
     CONVERGED = 0
     """Predictions are within √eps · sd(y) of the optimum's."""
     UNFINISHED = 1
-    """α is too small, or the steps too few."""
+    """α is too small, or the steps too rows."""
     OSCILLATING = 2
     """Not converged: steps keep reversing, or θ only wanders around the optimum."""
     DIVERGED = 3
@@ -45,16 +46,12 @@ def status_of(
     Where no limit is known, a run has diverged if J ends above `ceiling`.
     """
     xp = namespace(distance)
-    converged = xp.all(distance <= tolerance) | state.stopped
+    converged = xp.all(distance <= tolerance)
     unstable = (cost > ceiling) & ~converged if unstable is None else unstable
     diverged = unstable | ~xp.isfinite(cost) | ~xp.isfinite(state.theta).all()
     # While J falls the average lags behind θ. Once only noise is left, it is the nearer by far.
     wandering = xp.max(average_distance) < 0.7 * xp.max(distance)
-    return classify(diverged, converged, state.reversing | wandering)
-
-
-def classify(diverged: AnyArray, converged: AnyArray, oscillating: AnyArray) -> AnyArray:
-    xp = namespace(converged)
+    oscillating = state.reversing | wandering
     unconverged = xp.where(oscillating, int(Status.OSCILLATING), int(Status.UNFINISHED))
     stable = xp.where(converged, int(Status.CONVERGED), unconverged)
     return xp.where(diverged, int(Status.DIVERGED), stable)
@@ -95,11 +92,7 @@ class Bowl(NamedTuple):
         Unlike the fall of J in one step, this does not depend on α or on the units of x.
         """
         if objective.l1 is not None:
-            l1, slopes = objective.l1.reshape(-1, 1), theta[1:]
-            least = jnp.where(
-                slopes == 0, shrink(gradient[1:], l1), gradient[1:] + l1 * jnp.sign(slopes)
-            )
-            gradient = gradient.at[1:].set(least)
+            gradient = least_subgradient(theta, gradient, objective.l1.reshape(-1, 1))
         centred = gradient.at[1:].add(-self.x_mean[:, None] * gradient[:1])
         scaled = centred / self.damping[:, None]
         within = product(self.span, product(self.span[: len(theta)].T, scaled))
@@ -107,21 +100,21 @@ class Bowl(NamedTuple):
         return jnp.maximum(seen, self.blur * self.y_spread)
 
 
-def measure_bowl(few: Rows, objective: Objective, varying: AnyArray | None = None) -> Bowl:
+def measure_bowl(rows: Rows, objective: Objective, varying: AnyArray | None = None) -> Bowl:
     """Measure J's bowl on rows that are few: equivalent ones, or the real ones of wide data.
 
     `varying` tells which columns of [x, y] varied before they were rounded to these rows.
     """
-    (m, n), dtype, l2 = few.x.shape, few.x.dtype, objective.l2
+    (m, n), dtype, l2 = rows.x.shape, rows.x.dtype, objective.l2
     eps = jnp.finfo(dtype).eps
-    shares = jnp.ones(m, dtype) if few.weights is None else few.weights
+    shares = jnp.ones(m, dtype) if rows.weights is None else rows.weights
     roots = jnp.sqrt(shares / jnp.sum(shares))[:, None]
-    deviations, x_mean = centre(few.x, few.weights)
-    design, centred = (jnp.insert(x, 0, 1, axis=1) * roots for x in (few.x, deviations))
+    deviations, x_mean = centre(rows.x, rows.weights)
+    design, centred = (jnp.insert(x, 0, 1, axis=1) * roots for x in (rows.x, deviations))
     penalty = jnp.insert(jnp.broadcast_to(l2, (n,)), 0, 0)
     variances = jnp.sum(centred**2, axis=0)
-    y_deviations, y_mean = centre(few.y, few.weights)
-    y_sd = jnp.sqrt(mean(y_deviations**2, few.weights))
+    y_deviations, y_mean = centre(rows.y, rows.weights)
+    y_sd = jnp.sqrt(mean(y_deviations**2, rows.weights))
     if varying is None:
         varying = varies(jnp.append(x_mean, y_mean), jnp.append(jnp.sqrt(variances[1:]), y_sd))
     rounding = jnp.insert(jnp.where(varying[:n], 1, _DAMPING).astype(dtype) * x_mean**2, 0, 0)
@@ -145,7 +138,7 @@ def measure_bowl(few: Rows, objective: Objective, varying: AnyArray | None = Non
     _, y, weights = objective.rows.take(slice(None, None, len(objective.rows.x) // 1024 + 1))
     y = y if weights is None else jnp.where(weights[:, None] != 0, y, jnp.nan)
     median = jnp.nanmedian(y, axis=0)
-    spread = jnp.nanmedian(jnp.abs(y - median[None]), axis=0) / 0.6745  # the sd, for normal y
+    spread = jnp.nanmedian(jnp.abs(y - median[None]), axis=0) / MEDIAN_OF_NORMAL_SIZE
     usable = (spread > 0) & (spread < y_sd)
     return bowl._replace(
         y_centre=jnp.where(usable, median, y_mean), y_spread=jnp.where(usable, spread, y_sd)

@@ -7,15 +7,16 @@ import numpy as np
 from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.fitting.design import Design
-from linreg_jax.fitting.reduction import Reduced
+from linreg_jax.fitting.job import Job
+from linreg_jax.solvers.directed import rounded_down
 from linreg_jax.solvers.factor import Factor
-from linreg_jax.solvers.options import Descent, Exact, History
-from linreg_jax.solvers.stepping import stable_limit
+from linreg_jax.solvers.options import Descent
+from linreg_jax.solvers.solution import History, Solution
 
 
-def about_columns(
-    reduced: Reduced, design: Design, rows: int, intercept: bool, penalised: bool
-) -> list[str]:
+def about_columns(job: Job) -> list[str]:
+    reduced, design, rows = job.reduced, job.design, job.condensed.size
+    intercept, penalised = job.settings.intercept, job.settings.penalised
     cautions, count = [], design.basis.terms.count
     if rows < count + intercept and not penalised:
         cautions.append(
@@ -62,44 +63,51 @@ def about_exact_fits(exact: np.ndarray, design: Design) -> list[str]:
     return [f"The fit of {names} is exact, which leaves no noise for t, p or F."] if names else []
 
 
-def about_descent(history: History, solver: Descent, curvature: float | None) -> list[str]:
-    if history.status == Status.CONVERGED:
+def about_leverage(sums: list[dict[str, np.ndarray]]) -> list[str]:
+    rows = int(sums[0]["high leverage"]) if sums else 0
+    return [
+        f"The leverage is ½ or more in {counted(rows, 'row')}, as in a level of one or two. "
+        "Standard errors that depend on such rows rest on few residuals. A row that fits itself "
+        "is given the variance of the others."
+    ] * bool(rows)
+
+
+def about_descent(solution: Solution, solver: Descent) -> list[str]:
+    _, history, limit = solution
+    if history.converged:
         return []
-    distance = "the loss has no curvature there, by which to tell how far the optimum is"
-    if math.isfinite(history.distance):
-        distance = (
-            f"its predictions are {history.distance:.2g} standard deviations of the target from "
-            "the optimum's"
+    stopped = (
+        f"Descent stopped {history.status.name.lower()} after {counted(history.steps, 'step')}"
+    )
+    gap = f"{history.distance:.2g} standard deviations of the target"
+    distance = f"its predictions are {gap} from the optimum's"
+    if solver.loss is not None:
+        distance = f"by its gradient, {distance}"
+    if not solver.is_directed:
+        advice = (
+            "Use more steps." if solver.steps is not None else "Treat the model as approximate."
         )
-    if not math.isfinite(history.distance):
-        advice = "See whether history.costs has levelled off."
-    elif solver.scaling == "none":
+        return [f"{stopped} of {history.method}: {distance}. {advice}"]
+    if solver.scaling == "none":
         advice = "Unscaled features stretch the bowl, so that no α is quick. Scale them."
-    elif solver.batch_size is not None:
+    elif solver.batch_size is not None and history.status == Status.OSCILLATING:
         advice = "Mini-batches at a fixed α stay noisy: use a smaller α, or a schedule that decays."
     elif history.status == Status.OSCILLATING:
         advice = "Use a smaller α, or more steps."
-    elif curvature is not None and history.alpha * curvature < 1:
-        advice = f"Use more steps, or a larger α: it is stable up to {stable_limit(curvature)}."
+    elif limit is not None and history.alpha < limit / 2:
+        advice = f"Use more steps, or a larger α: it is stable up to {rounded_down(limit)}."
     else:
         advice = "Use more steps, or leave α and the steps to fit."
-    return [
-        f"Descent stopped {history.status.name.lower()} after {counted(history.steps, 'step')} at "
-        f"α = {history.alpha:g}: {distance}. {advice}"
-    ]
+    return [f"{stopped} at α = {history.alpha:g}: {distance}. {advice}"]
 
 
-def why_no_uncertainty(
-    penalised: bool, solver: Descent | Exact, history: History | None, dof: int, reduced: Reduced
-) -> str | None:
-    if penalised:
+def why_no_uncertainty(job: Job, history: History | None) -> str | None:
+    if job.settings.penalised:
         return "a penalty biases the coefficients, so the usual formulas do not hold"
-    if solver.loss is not None:
-        return "the formulas hold for squared error, not for another loss"
-    if history is not None and history.status != Status.CONVERGED:
+    if history is not None and not history.converged:
         return "descent stopped short of the optimum"
-    if dof <= 0 or reduced.factor.is_wide:
+    if job.dof <= 0 or job.reduced.factor.is_wide:
         return "no residual degrees of freedom are left"
-    if not reduced.residual_known:
+    if not job.reduced.residual_known:
         return "the fit is so nearly exact that one pass cannot measure its residuals"
     return None

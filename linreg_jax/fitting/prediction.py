@@ -26,12 +26,6 @@ class Predictions(NamedTuple):
     upper: np.ndarray
 
 
-def check_level(level: float) -> float:
-    if not 0 < level < 1:
-        raise ValueError(f"level is {level}. It must lie between 0 and 1, such as 0.95.")
-    return level
-
-
 @dataclasses.dataclass
 class Predictor:
     """Gives arrays of shape (1, rows, targets), or (3, rows, targets) with an interval's bounds."""

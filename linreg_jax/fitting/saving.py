@@ -4,9 +4,10 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from linreg_jax.core.features import Basis
+from linreg_jax.core.losses import Huber, Quantile
 from linreg_jax.core.status import Status
 from linreg_jax.data.output import replacing
 from linreg_jax.data.stored import (
@@ -17,13 +18,11 @@ from linreg_jax.data.stored import (
     texts_from_json,
 )
 from linreg_jax.fitting.design import Design, terms_for
+from linreg_jax.fitting.estimates import Estimates
 from linreg_jax.fitting.inference import Uncertainty
-from linreg_jax.solvers.options import History
 from linreg_jax.solvers.redundancy import Relations
+from linreg_jax.solvers.solution import History
 from linreg_jax.sources import hosts
-
-if TYPE_CHECKING:
-    from linreg_jax.fitting.model import Model
 
 KIND = "linreg_jax model"
 FORMAT = 2
@@ -32,7 +31,7 @@ MAX_BYTES = 1 << 30
 _PLAIN = {"l1": float, "l2": float, "rows": int, "dof": int, "device": str}
 
 
-def write(model: "Model", path: str | os.PathLike[str]) -> None:
+def write(model: Estimates, path: str | os.PathLike[str]) -> None:
     if hosts.index() > 0:
         return
     body = _body(model)
@@ -65,7 +64,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         if version not in (1, FORMAT) or digest != _digest(body):
             raise ValueError("its checksum does not match its content")
-        return _fields(body)
+        return _fields(_from_format_1(body) if version == 1 else body)
     except (
         ValueError,
         TypeError,
@@ -96,7 +95,7 @@ def _readable(value: Any, indent: str = "") -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
-def _body(model: "Model") -> dict[str, Any]:
+def _body(model: Estimates) -> dict[str, Any]:
     design, schema = model.design, model.design.schema
     uncertainty, history = model.uncertainty, model.history
 
@@ -107,6 +106,7 @@ def _body(model: "Model") -> dict[str, Any]:
         "residual_sd": numbers_to_json(model.residual_sd_by_target),
         **{name: kind(getattr(model, name)) for name, kind in _PLAIN.items()},
         "intercept": model.has_intercept,
+        "loss": loss_to_json(model.loss),
         "notes": list(model.notes),
         **schema_to_json(schema),
         "one_target": design.one_target,
@@ -134,6 +134,33 @@ def _body(model: "Model") -> dict[str, Any]:
     }
 
 
+def loss_to_json(loss: Any) -> dict[str, Any] | None:
+    if isinstance(loss, Huber | Quantile):
+        return {key: numbers_to_json(value) for key, value in vars(loss).items()}
+    return loss and {"name": loss}
+
+
+def _loss_from_json(fields: dict[str, Any] | None, targets: int) -> Any:
+    if fields is None or "name" in fields:
+        return fields and str(fields["name"])
+    [(key, value)] = fields.items()
+    each = tuple(array_from_json(value, targets).tolist()) if isinstance(value, list) else None
+    return {"delta": Huber, "tau": Quantile}[key](each or float(value))
+
+
+def _from_format_1(body: dict[str, Any]) -> dict[str, Any]:
+    """Add what format 1 did not record. Its columns take their defaults as they are read."""
+    uncertainty, history = body["uncertainty"], body["history"]
+    has_loss = "another loss" in (body["why_no_uncertainty"] or "")
+    return body | {
+        "loss": {"name": "not recorded"} if has_loss else None,
+        "relations": None,
+        "uncertainty": uncertainty
+        and uncertainty | {"exact": [s == 0 for s in uncertainty["scale"]]},
+        "history": history and history | {"method": "not recorded"},
+    }
+
+
 def _design(body: dict[str, Any]) -> Design:
     schema = schema_from_json(body)
     terms = terms_for(schema, body["basis"]["degree"])
@@ -156,9 +183,9 @@ def _fields(body: dict[str, Any]) -> dict[str, Any]:
         kind, shared = str(uncertainty["kind"]), uncertainty["kind"] == "classical"
         roots = array_from_json(uncertainty["roots"], 1 if shared else k, size, None)
         scale, f = (array_from_json(uncertainty[key], k) for key in ("scale", "f"))
-        exact = array_from_json(uncertainty.get("exact", scale == 0), k) > 0
+        exact = array_from_json(uncertainty["exact"], k) > 0
         uncertainty = Uncertainty(kind, roots, scale, f, exact)
-    if relations := body.get("relations"):
+    if relations := body["relations"]:
         matrix = array_from_json(relations[0], None, size).T
         relations = Relations(matrix, array_from_json(relations[1], matrix.shape[1]))
     if history is not None:
@@ -167,6 +194,7 @@ def _fields(body: dict[str, Any]) -> dict[str, Any]:
             alpha=float(history["alpha"]),
             status=Status[history["status"]],
             distance=float(history["distance"]),
+            method=str(history["method"]),
             swept=tuple(array_from_json(history["swept"], None).tolist()),
             whitened_at=None if history["whitened_at"] is None else int(history["whitened_at"]),
         )
@@ -174,6 +202,7 @@ def _fields(body: dict[str, Any]) -> dict[str, Any]:
         **{name: kind(body[name]) for name, kind in _PLAIN.items()},
         "design": design,
         "has_intercept": bool(body["intercept"]),
+        "loss": _loss_from_json(body["loss"], k),
         "_relations": relations,
         "_basis_theta": array_from_json(body["basis"]["theta"], k, size).T.copy(),
         "_theta": array_from_json(body["theta"], k, size).T.copy(),

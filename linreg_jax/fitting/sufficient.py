@@ -14,7 +14,8 @@ from linreg_jax.fitting.design import Design, pass_for
 from linreg_jax.fitting.first_pass import checked, condense
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.reduction import first_factor, trusted_factor
-from linreg_jax.solvers.problem import Problem
+from linreg_jax.solvers.preconditioner import preconditioner
+from linreg_jax.solvers.problem import LeastSquares
 from linreg_jax.sources.opening import Data, DataOptions, open_like, open_source
 
 
@@ -77,10 +78,11 @@ def equivalent_rows(
     else:
         factor, _ = first_factor(condensed, intercept=True, penalised=True, eps=EPS)
     spans = condensed.spans(factor.columns, needed=by_range)
-    few = Problem(factor, spans=spans).coordinates(scaling, centre_y=False).factor.rows()
+    x, y, _ = LeastSquares(factor, 0, 0, True, EPS).equivalent_rows()
+    scaled = preconditioner(scaling, factor, 0, spans).features(x)
 
-    full = np.zeros((len(few.x), condensed.design.basis.terms.count))
+    full = np.zeros((len(x), condensed.design.basis.terms.count))
     if scaling in ("none", "range"):  # these shift nothing, so a constant column keeps its value
         full += condensed.x_mean
-    full[:, factor.columns] = few.x
-    return full, few.y[:, 0] if condensed.design.one_target else few.y
+    full[:, factor.columns[: scaled.shape[1]]] = scaled
+    return full, (y + factor.y_mean)[:, 0] if condensed.design.one_target else y + factor.y_mean

@@ -5,16 +5,14 @@ import math
 import sys
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from linreg_jax.core.status import Status
+from linreg_jax.core.losses import Huber, Quantile
 from linreg_jax.data.messages import counted
 from linreg_jax.data.notes import printable
-
-if TYPE_CHECKING:
-    from linreg_jax.fitting.model import Model
+from linreg_jax.fitting.estimates import Estimates
 
 MAX_TARGETS = 10
 
@@ -96,7 +94,7 @@ def escaped(text: str) -> str:
     return html.escape(printable(text)).replace("$", "<span>$</span>")
 
 
-def summary_table(model: "Model", level: float) -> TextTable:
+def summary_table(model: Estimates, level: float) -> TextTable:
     shown = range(min(len(model.targets), MAX_TARGETS))
     sections = [_section(model, target, level) for target in shown]
     footer = sections[-1].footer
@@ -108,12 +106,14 @@ def summary_table(model: "Model", level: float) -> TextTable:
     return TextTable.of(sections)
 
 
-def _section(model: "Model", target: int, level: float) -> Section:
+def _section(model: Estimates, target: int, level: float) -> Section:
     def mine(values: Any) -> Any:
         return values if model.design.one_target else np.asarray(values)[..., target]
 
     columns = {"coefficient": [number(value, 9) for value in mine(model.theta)]}
-    measures = [f"R² {number(mine(model.r2), 4)}"]
+    measures = [
+        f"R² {number(mine(model.r2), 4)}" if model.loss is None else loss_name(model, target)
+    ]
     footer = []
     if model.uncertainty is not None and (bounds := model.confidence_intervals(level)) is not None:
         kind = model.uncertainty.kind
@@ -123,14 +123,16 @@ def _section(model: "Model", target: int, level: float) -> Section:
         columns["p"] = [_p_value(value) for value in mine(model.p)]
         for side, share in enumerate([(1 - level) / 2, (1 + level) / 2]):
             columns[f"{100 * share:g}%"] = [number(value, 4) for value in mine(bounds[..., side])]
-        measures.append(f"adjusted R² {number(mine(model.adjusted_r2), 4)}")
+        if model.loss is None:
+            measures.append(f"adjusted R² {number(mine(model.adjusted_r2), 4)}")
         if slopes := model.rows - model.dof - model.has_intercept:
             footer.append(
                 f"F {number(mine(model.f), 4)} on {slopes:,} and {model.dof:,} degrees of "
                 f"freedom, p {_p_value(mine(model.f_p))}"
             )
-    if model.dof > 0:
-        measures.append(f"residual deviation {number(mine(model.residual_sd), 5)}")
+    if math.isfinite(mine(model.residual_sd)):
+        robust = "robust " * isinstance(model.loss, Huber)
+        measures.append(f"{robust}residual deviation {number(mine(model.residual_sd), 5)}")
     body = [list(row) for row in zip(model.names, *columns.values(), strict=True)]
     penalties = "".join(
         f", {name} = {v:g}" for name, v in (("l1", model.l1), ("l2", model.l2)) if v
@@ -140,20 +142,28 @@ def _section(model: "Model", target: int, level: float) -> Section:
     return Section(title, rows, [", ".join(measures), *footer])
 
 
-def verdict(model: "Model") -> str:
+def loss_name(model: Estimates, target: int = 0) -> str:
+    def mine(values: Any) -> str:
+        return f"{np.broadcast_to(values, len(model.targets))[target]:.6g}"
+
+    match model.loss:
+        case Huber(delta):
+            return f"Huber loss with delta = {mine(delta)}"
+        case Quantile(tau):
+            return f"Quantile {mine(tau)}"
+    return f"Loss: {model.loss or 'squared error'}"
+
+
+def verdict(model: Estimates) -> str:
     """Say in a sentence how the coefficients were reached."""
     history, where = model.history, f"Device: {model.device}."
     if history is None:
         return f"Solved exactly. {where}"
-    how = f"{counted(history.steps, 'step')} at alpha = {history.alpha:g}"
-    how += ", chosen by a sweep" if history.swept else ""
-    if history.whitened_at is not None:
-        how += (
-            f"; whitened from step {history.whitened_at}" if history.whitened_at else ", whitened"
-        )
-    if history.status == Status.CONVERGED:
-        return f"Descent converged in {how}. {where}"
-    return f"Descent is {history.status.name.lower()} after {how}. {where}"
+    ending = "converged in" if history.converged else f"is {history.status.name.lower()} after"
+    rate = f", with alpha = {history.alpha:g}" if history.swept or history.alpha != 1 else ""
+    rate += " chosen by a sweep" if history.swept else ""
+    steps = counted(history.steps, "step")
+    return f"Descent {ending} {steps}{rate}. Method: {history.method}. {where}"
 
 
 def number(value: float, digits: int) -> str:

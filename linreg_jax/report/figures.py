@@ -16,7 +16,7 @@ from linreg_jax.fitting.curves import Curves, users_of_columns
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.sample import Sample
 from linreg_jax.fitting.sufficient import equivalent_rows
-from linreg_jax.solvers.stepping import host_precision
+from linreg_jax.sources.devices import host_precision
 
 _MAX_SWEPT_TERMS = 200
 _SWEEP_STEPS = 1000
@@ -71,15 +71,15 @@ def of_fit(model: Model, sample: Sample) -> Iterator[Picture]:
     )
 
 
-def of_descent(model: Model, squared_error: bool) -> Iterator[Picture]:
+def of_descent(model: Model) -> Iterator[Picture]:
     if model.history is None:
         return
     yield Picture(
         "Descent",
-        "The cost at each step of this fit.",
+        f"The cost at each step of this fit. Method: {model.history.method}.",
         rendered(lambda ax: plot.costs(model, ax)),
     )
-    simple = squared_error and model.has_intercept and not model.l1 and len(model.targets) == 1
+    simple = model.loss is None and model.has_intercept and not model.l1 and len(model.targets) == 1
     if not simple or model.moments is None or not 2 <= len(model.names) <= _MAX_SWEPT_TERMS:
         return
     x, y = equivalent_rows(model.moments)

@@ -8,7 +8,7 @@ from importlib import resources
 from linreg_jax.data.notes import printable
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.sample import Sample
-from linreg_jax.fitting.summary import Section, as_html, escaped, number, verdict
+from linreg_jax.fitting.summary import Section, as_html, escaped, loss_name, number, verdict
 from linreg_jax.report import figures
 
 _MAX_TABLE_ROWS = 200
@@ -17,7 +17,7 @@ _MAX_TEXT = 600
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def page(model: Model, sample: Sample, squared_error: bool = True) -> str:
+def page(model: Model, sample: Sample) -> str:
     """Write the page. Its size is bounded, however many rows or terms the model has.
 
     `sample` comes from `model.sample(data)`. With several targets, the figures show the first.
@@ -40,7 +40,7 @@ def page(model: Model, sample: Sample, squared_error: bool = True) -> str:
 <h2>Coefficients</h2>
 <div class="table">{"".join(map(as_html, tables))}</div>
 {_notes(model)}
-{_gallery([*figures.of_fit(model, sample), *figures.of_descent(model, squared_error)])}
+{_gallery([*figures.of_fit(model, sample), *figures.of_descent(model)])}
 </main>
 </html>
 """
@@ -53,6 +53,9 @@ def _headline(model: Model) -> str:
         "rows": f"{model.rows:,}",
         "terms": f"{len(model.names) - (not model.has_intercept):,}",
     }
+    if model.loss is not None:
+        del facts["R²"], facts["residual deviation"]
+        facts = {"fitted by": escaped(loss_name(model)[:_MAX_TEXT]), **facts}
     return f"<dl>{''.join(f'<div><dt>{k}</dt><dd>{v}</dd></div>' for k, v in facts.items())}</dl>"
 
 

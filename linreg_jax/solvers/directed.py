@@ -1,155 +1,171 @@
-"""Descent as the user directs it: their α, steps, optimiser, batches or loss."""
+"""Descent as the user directs it: their α, steps, optimiser or batches."""
 
-import logging
+import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-import jax
 import numpy as np
 
-from linreg_jax.core.descent import LADDER
-from linreg_jax.core.loop import State
-from linreg_jax.core.status import Status, classify
+from linreg_jax.core.arrays import Rows
+from linreg_jax.core.compiling import as_pytree, padded_size
+from linreg_jax.core.losses import Huber
+from linreg_jax.core.passes import Pass
+from linreg_jax.core.status import Status
 from linreg_jax.solvers import stepping
-from linreg_jax.solvers.course import Course, Measure
-from linreg_jax.solvers.options import Descent, History, relative
-from linreg_jax.solvers.problem import Point
+from linreg_jax.solvers.first_order import Descender
+from linreg_jax.solvers.options import Descent
+from linreg_jax.solvers.preconditioner import Preconditioner, preconditioner
+from linreg_jax.solvers.problem import LeastSquares, Problem
+from linreg_jax.solvers.row_problem import RowProblem
+from linreg_jax.solvers.solution import Solution
+from linreg_jax.solvers.stepping import Coordinates
+from linreg_jax.sources import shuffling
+from linreg_jax.sources.source import Source
 
-_SHARES_OF_LIMIT = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9])
 _SWEEP_STEPS = 100
-_BLOCK_WORK = 3e7
 _TOTAL_WORK = 1e10
-_ARRIVED = 1e-4
-"""The share of the tolerance of convergence at which nothing is left to gain."""
-_log = logging.getLogger("linreg_jax")
+_VALUES_IN_A_STACK = 1 << 19
 
 
-class _Progress(NamedTuple):
-    """Runs side by side, one for each α."""
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """What descent may need of the data beyond its factor."""
 
-    alphas: np.ndarray
-    states: State
-    costs: np.ndarray
-
-    @property
-    def steps(self) -> int:
-        return self.costs.shape[1]
-
-    @property
-    def thetas(self) -> np.ndarray:
-        return np.asarray(self.states.theta)
+    source: Source
+    design: Pass
+    rows: int
+    spans: np.ndarray | None
+    """max − min of the factor's columns, if a scaling needs it."""
 
 
-def descend_as_told(course: Course, solver: Descent) -> tuple[Point, History]:
-    alphas, limit = _alphas(course, solver), _step_limit(course, solver)
-    curvature = None if solver.needs_rows else course.curvature  # which then decides stability
-    if curvature is not None and alphas.max() * curvature > 2:
-        raise _divergence(course, alphas.max())
+def descend(problem: Problem, solver: Descent, data: Data) -> Solution:
+    descender, limit = descender_for(problem, solver, data), _step_limit(problem, solver, data.rows)
+    alphas = descender.ladder() if solver.alpha is None else np.array([solver.alpha])
+    descender = dataclasses.replace(descender, method=descender.method.for_alphas(alphas))
+    if descender.is_unstable(alphas).all():
+        raise _divergence(descender.limit, alphas[0])
 
-    states = stepping.start(course.method, alphas, course.start)
-    run = _Progress(alphas, states, np.zeros((len(alphas), 0)))
-    if len(alphas) > 1:
-        # Noise from batches shows only late, so their sweep goes the whole way.
-        steps = limit if solver.batch_size else min(limit, _SWEEP_STEPS)
-        run = _best(course, _until(course, run, steps), by_distance=curvature is not None)
-    if solver.steps is None and solver.batch_size is None and solver.epsilon is None:
-        run, (cost, distance) = _until_arrival(course, run, limit)
+    run = descender.begin(alphas)
+    if len(alphas) > 1 and solver.batch_size:  # whose noise shows only late
+        run = descender.best(descender.until(run, limit), by_all_rows=True)
+    elif len(alphas) > 1 and isinstance(problem, RowProblem) and not problem.is_small:
+        trial = descender_for(problem.on_rows(problem.sample), solver, data)
+        trial = dataclasses.replace(trial, method=descender.method)
+        run = descender.begin(trial.best(trial.until(run, min(limit, _SWEEP_STEPS))).alphas)
+    elif len(alphas) > 1:
+        run = descender.best(descender.until(run, min(limit, _SWEEP_STEPS)))
+    is_open = solver.steps is None and solver.batch_size is None and solver.epsilon is None
+    run = descender.until_arrival(run, limit) if is_open else descender.until(run, limit)
+    solution = descender.solution(run, alphas, method_name(solver, problem.l1))
+    if solution.history.status == Status.DIVERGED:
+        raise _divergence(descender.limit, run.alphas[0], was_swept=len(alphas) > 1)
+    return solution
+
+
+def method_name(solver: Descent, l1: float) -> str:
+    name = "proximal descent" if l1 else "plain descent"
+    if not solver.method.plain:
+        function = getattr(solver.optimizer, "func", solver.optimizer)
+        known = getattr(function, "__module__", "").startswith("optax")
+        name = f"descent by optax.{function.__name__}" if known else "descent by your optimiser"  # type: ignore[union-attr]
+    return name + (f" on batches of {solver.batch_size:,}" if solver.batch_size else "")
+
+
+def unit_of_steps(plain: bool, y_spread: np.ndarray) -> float:
+    """Adam's steps have the size α, so θ must count in deviations of y. Plain steps need none."""
+    return 1.0 if plain or not y_spread.any() else float(y_spread.max())
+
+
+def descender_for(problem: Problem, solver: Descent, data: Data) -> Descender:
+    method, k = solver.method, len(problem.y_centre)
+    scaling = preconditioner(solver.scaling, problem.factor, problem.l2, data.spans)
+    unit = unit_of_steps(method.plain, problem.y_spread)
+    shape = padded_size(scaling.size) + 1, k if solver.loss else padded_size(k)
+    coordinates, start = Coordinates(problem, scaling, unit, shape), np.zeros((1, k))
+    if method.plain and solver.alpha is not None:  # the textbook starts by predicting 0
+        start -= problem.y_centre
+    elif isinstance(problem, RowProblem):
+        start += problem.y_median * problem.intercept
+
+    if solver.batch_size is not None:
+        advance = _on_batches(coordinates, solver, data)
+    elif isinstance(problem, LeastSquares):
+        advance = stepping.on_equivalent_rows(problem, coordinates)
     else:
-        run = _until(course, run, limit)
-        cost, distance = course.measure(run.thetas[0])
-
-    before = run.costs[0, : int(np.asarray(run.states.steps)[0])] * course.unit**2
-    if solver.batch_size and len(before):
-        before[0] = course.measure(course.start).cost
-    converged = np.all(distance <= course.tolerance)
-    rose = curvature is None and not converged and (cost > before[:1]).any()
-    ending = classify(
-        rose or not math.isfinite(cost), converged, np.asarray(run.states.reversing)[0]
-    )
-    if ending == Status.DIVERGED:
-        raise _divergence(course, run.alphas[0])
-    return course.point(run.thetas[0]), History(
-        costs=np.append(before, cost),
-        alpha=float(run.alphas[0]),
-        status=Status(int(ending)),
-        distance=relative(distance, course.y_spread),
-        swept=tuple(alphas.tolist()) if len(alphas) > 1 else (),
-        whitened_at=0
-        if solver.only_loss(course.problem.l1) or solver.scaling == "whiten"
-        else None,
+        advance = stepping.by_passes(problem, coordinates)
+    return Descender(
+        coordinates,
+        dataclasses.replace(method, epsilon=solver.epsilon and solver.epsilon / unit**2),
+        advance,
+        coordinates.padded(start / unit),
+        limit=2 / _largest_curvature(problem, scaling) if method.plain else None,
+        is_limit_exact=method.plain and solver.loss is None and solver.batch_size is None,
     )
 
 
-def _alphas(course: Course, solver: Descent) -> np.ndarray:
-    if solver.alpha is not None or solver.only_loss(course.problem.l1):
-        return np.array([solver.alpha or 1.0])
-    if course.curvature is None:
-        return np.array(LADDER)
-    return stepping.stable_alphas(course.curvature, _SHARES_OF_LIMIT)
+def _largest_curvature(problem: Problem, scaling: Preconditioner) -> float:
+    """Give the largest eigenvalue of squared error's Hessian, in the scaled coordinates."""
+    root, stretch = problem.factor.standardised.root, scaling.stretch
+    if stretch is None or not root.size:
+        return 1.0
+    design, penalty = np.zeros(np.add(root.shape, 1)), np.append(0, problem.l2 * stretch**2)
+    design[0, 0], design[0, 1:], design[1:, 1:] = (
+        problem.intercept,
+        -scaling.offset * stretch,
+        root * stretch,
+    )
+    if problem.factor.is_wide:
+        return np.linalg.eigvalsh(design @ design.T)[-1] + penalty.max()
+    return np.linalg.eigvalsh(design.T @ design + np.diag(penalty))[-1]
 
 
-def _work(course: Course) -> int:
-    """Count the multiplications in a step."""
-    (m, n), k = course.objective.rows.x.shape, course.objective.rows.y.shape[1]
-    return (course.method.batch_size or m) * (n + 1) * k
+def _on_batches(coordinates: Coordinates, solver: Descent, data: Data) -> stepping.Advance:
+    problem, factor = coordinates.problem, coordinates.problem.factor
+    size = min(solver.batch_size or 1, padded_size(data.rows))
+    most = int(
+        np.clip(_VALUES_IN_A_STACK / size / (data.design.columns + 1), 1, stepping.MAX_BLOCK)
+    )
+
+    def standardised() -> Iterator[Rows]:
+        for stack in shuffling.batches(data.source, data.rows, size, most, solver.seed):
+            flat = stack._replace(x=stack.x.reshape(-1, stack.x.shape[-1]))
+            x = data.design.into(lambda rows: rows.x)(flat)[:, factor.columns]
+            x = ((x - factor.x_mean) / factor.sd).reshape(*stack.x.shape[:2], x.shape[1])
+            yield Rows(x, stack.y - problem.y_centre, stack.weights)
+
+    loss: Any = as_pytree(solver.loss)
+    if isinstance(loss, Huber) and isinstance(problem, RowProblem):
+        deltas = np.array([[one.delta for one in problem.losses]])  # type: ignore[attr-defined]
+        loss = Huber(deltas if deltas.size > 1 else deltas.item())
+    return stepping.on_batches(coordinates, standardised(), most, loss)
 
 
-def _step_limit(course: Course, solver: Descent) -> int:
+def _step_limit(problem: Problem, solver: Descent, rows: int) -> int:
     if solver.steps is not None:
         return solver.steps
     if solver.batch_size is not None:
-        return max(2000, 3 * math.ceil(len(course.objective.rows.x) / solver.batch_size))
-    return int(np.clip(_TOTAL_WORK / _work(course), 1000, 5000 if solver.loss else 100_000))
+        return max(2000, 3 * math.ceil(rows / solver.batch_size))
+    (r, n), k = problem.factor.root.shape, len(problem.y_centre)
+    work = (rows if solver.loss else r + 2) * (n + 1) * k
+    return int(np.clip(_TOTAL_WORK / work, 1000, 5000 if solver.loss else 100_000))
 
 
-def _best(course: Course, runs: _Progress, by_distance: bool) -> _Progress:
-    measures = map(course.measure, runs.thetas)
-    ranks = [found.distance.max() if by_distance else found.cost for found in measures]
-    best = [np.argmin(np.nan_to_num(ranks, nan=np.inf))]
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[best], runs)
+def rounded_down(alpha: float) -> str:
+    """Write the largest stable α in three digits, so that it is itself stable."""
+    step = 10.0 ** (math.floor(math.log10(alpha)) - 2)
+    return f"{math.floor(alpha / step) * step:.3g}"
 
 
-def _until(course: Course, runs: _Progress, last: int) -> _Progress:
-    """Go on to the last step, in blocks short enough for progress and Ctrl-C."""
-    alphas, states, costs, done = runs.alphas, runs.states, [runs.costs], runs.steps
-    while done < last:
-        size = min(_block_size(course), last - done)
-        states, block = stepping.advance(course.objective, course.method, alphas, states, size)
-        costs.append(np.asarray(block)[:, :size])
-        done += size
-        _log.debug("Descending: step %s", f"{done:,}")
-        if np.asarray(states.stopped).all() or not np.isfinite(costs[-1][:, -1]).any():
-            break
-    return _Progress(alphas, states, np.concatenate(costs, axis=1))
-
-
-def _block_size(course: Course) -> int:
-    return int(np.clip(_BLOCK_WORK / _work(course), 2, stepping.MAX_BLOCK))
-
-
-def _until_arrival(course: Course, run: _Progress, limit: int) -> tuple[_Progress, Measure]:
-    """Go on until there is no more to gain."""
-    measure, left = None, np.inf
-    while run.steps < limit:
-        stride = min(_block_size(course), max(8, run.steps // 4))
-        after = _until(course, run, min(limit, run.steps + stride))
-        found = course.measure(after.thetas[0])
-        now = np.max(found.distance / course.tolerance)
-        if left <= 1 and not now < left:
-            break
-        stuck = run.steps > 0 and np.array_equal(after.thetas, run.thetas)
-        run, measure, left = after, found, now
-        if now <= _ARRIVED or stuck or not math.isfinite(found.cost):
-            break
-    return run, measure or course.measure(run.thetas[0])
-
-
-def _divergence(course: Course, alpha: float) -> ValueError:
-    way_out = "Try a smaller one"
-    if course.curvature is not None and alpha * course.curvature > 2:
-        way_out = (
-            f"The largest stable α here is {stepping.stable_limit(course.curvature)}. Use less"
+def _divergence(limit: float | None, alpha: float, was_swept: bool = False) -> ValueError:
+    if was_swept:
+        return ValueError(
+            f"Descent diverges even at α = {alpha:g}, the best of the sweep. Give a smaller α, or "
+            "leave out the optimiser and the batches."
         )
-    if course.curvature is not None and course.curvature > 1e3:
+    way_out = "Try a smaller one"
+    if limit is not None and alpha > limit:
+        way_out = f"The largest stable α here is {rounded_down(limit)}. Use less"
+    if limit is not None and limit < 2e-3:
         way_out += ", scale the features"
     return ValueError(f"Descent diverges at α = {alpha:g}. {way_out}, or leave α to the sweep.")

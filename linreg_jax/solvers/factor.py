@@ -8,7 +8,6 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from linreg_jax.core.arrays import EPS, AnyArray, Rows, product
-from linreg_jax.core.compress import rows_with_moments
 from linreg_jax.core.moments import Moments
 
 MAX_ERROR = 2e-11
@@ -92,21 +91,22 @@ class Factor:
         return total if total < np.inf else np.inf
 
     @functools.cached_property
-    def standardised(self) -> np.ndarray:
-        return self.root / self.sd
+    def standardised(self) -> "Factor":
+        """The factor of the centred columns of deviation 1, on whose slopes the penalties act."""
+        return dataclasses.replace(self, x_mean=0 * self.x_mean, root=self.root / self.sd)
 
     @functools.cached_property
     def _axes_by_products(self) -> tuple[np.ndarray, np.ndarray]:
-        variances, u = np.linalg.eigh(self.standardised @ self.standardised.T)
+        variances, u = np.linalg.eigh(self.root @ self.root.T)
         return u[:, ::-1], np.sqrt(np.maximum(variances[::-1], 0))
 
     @functools.cached_property
     def _axes_by_qr(self) -> tuple[np.ndarray, np.ndarray]:
-        triangle = np.asarray(np.linalg.qr(self.standardised.T, mode="r"))
+        triangle = np.asarray(np.linalg.qr(self.root.T, mode="r"))
         return np.linalg.svd(triangle.T, full_matrices=False)[:2]
 
     def principal_axes(self, l2: float) -> tuple[np.ndarray, np.ndarray]:
-        """Give U and s of the standardised root U·s·Vᵀ, less the s that are only rounding.
+        """Give U and s of the root U·s·Vᵀ, less the s that are only rounding.
 
         The quick way squares the condition number, which does no harm under enough of a ridge.
         """
@@ -116,12 +116,18 @@ class Factor:
             (u, singular), floor = self._axes_by_qr, EPS * singular[0] * max(4, *self.root.shape)
         return u[:, singular > floor], singular[singular > floor]
 
+    def theta(self, bias: np.ndarray, slopes: np.ndarray, columns: int) -> np.ndarray:
+        """Give θ for all the design's columns. `bias` is the prediction at the means of x."""
+        return self.spread(np.vstack([bias - self.x_mean @ slopes, slopes]), columns)
+
+    def spread(self, theta: np.ndarray, columns: int) -> np.ndarray:
+        """Put θ in the design's order, with 0 for the columns that were left out."""
+        full = np.zeros((columns + 1, theta.shape[1]))
+        full[0], full[1 + self.columns] = theta[0], theta[1:]
+        return full
+
     def mean_square(self, slopes: np.ndarray) -> np.ndarray:
         return self.residual_variance + ((self.root @ slopes - self.target) ** 2).sum(axis=0)
-
-    def rows(self) -> Rows:
-        floor = self.residual_variance
-        return rows_with_moments(self.x_mean, self.y_mean, self.root, self.target, floor)
 
     def keeping(self, kept: np.ndarray) -> "Factor":
         """Keep the columns that a mask marks."""
@@ -145,10 +151,10 @@ class Factor:
         return dataclasses.replace(self, columns=columns, x_mean=x_mean, root=self.root[:, places])
 
     def ridge(self, l2: float) -> "Factor":
-        """Fold in l2/2 · Σ(sdⱼ·βⱼ)², which is the error of n more rows."""
+        """Fold in l2/2 · Σβⱼ², which is the error of n more rows."""
         if l2 == 0:
             return self
-        return self.with_rows(np.diag(l2**0.5 * self.sd), 0 * self.target, is_triangle=True)
+        return self.with_rows(l2**0.5 * np.eye(len(self.root)), 0 * self.target, is_triangle=True)
 
     def with_rows(self, x: np.ndarray, y: np.ndarray, is_triangle: bool = False) -> "Factor":
         """Add the squared error of more rows, and keep the root triangular."""
@@ -172,6 +178,13 @@ class Factor:
         ), white.inflation
 
     def whitener(self) -> "Whitener":
+        if self.is_wide:
+            u, singular = self.standardised.principal_axes(0)
+            root = u.T @ self.root
+            inverse = (root / self.sd**2 / singular[:, None] ** 2).T
+            return Whitener(
+                self.columns, self.x_mean, self.y_mean, root, inverse, u.T @ self.target
+            )
         # A product is quicker than a triangular solve, and as accurate unless its terms cancel.
         with np.errstate(all="ignore"):
             growth = (self.sd @ abs(self.inverse) @ abs(self.root) / self.sd).max(initial=0)

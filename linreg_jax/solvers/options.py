@@ -1,17 +1,17 @@
-"""The ways in which `fit` can reach the optimum, and the record that descent leaves."""
+"""The ways in which `fit` can reach the optimum, as the user chooses among them."""
 
 import dataclasses
 import math
 import numbers
 from typing import Any, ClassVar
 
-import numpy as np
 import optax
 
-from linreg_jax.core.cost import Loss
-from linreg_jax.core.loop import Method, Optimizer, check_count, comparable
+from linreg_jax.core.compiling import comparable
+from linreg_jax.core.loop import Method, check_count
+from linreg_jax.core.losses import Loss
+from linreg_jax.core.optimizers import Optimizer
 from linreg_jax.core.scaling import Scaling, check_scaling
-from linreg_jax.core.status import Status
 
 MAX_STEPS = 100_000_000
 
@@ -22,8 +22,6 @@ class Exact:
 
     scaling: ClassVar[Scaling] = "standard"
     loss: ClassVar[None] = None
-    automatic: ClassVar[bool] = True
-    needs_rows: ClassVar[bool] = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Descent:
     """A function from α to an optax optimiser, such as `optax.adam`."""
     batch_size: int | None = None
     loss: Loss | None = None
-    """loss(predictions, targets) in the target's own units, such as `optax.huber_loss`."""
+    """`Huber()`, `Quantile(τ)`, or your own loss(predictions, targets) in the target's units."""
     epsilon: float | None = None
     """Stop once J falls by less than this in one step."""
     seed: int = 0
@@ -47,8 +45,8 @@ class Descent:
     def __post_init__(self) -> None:
         check_scaling(self.scaling)
         check_count("seed", self.seed, least=0)
-        for name, example in ("optimizer", "optax.adam"), ("loss", "optax.huber_loss"):
-            if isinstance(getattr(self, name), str):
+        for name, example in ("optimizer", "optax.adam"), ("loss", "lj.Huber()"):
+            if isinstance(getattr(self, name), str | type):
                 raise ValueError(f"{name} must be a function, such as {example}, not a name.")
         for name in ("alpha", "epsilon"):
             if (value := getattr(self, name)) is not None:
@@ -59,51 +57,23 @@ class Descent:
                 raise ValueError(f"steps is {self.steps:,}, and the limit is {MAX_STEPS:,}.")
 
     @property
-    def automatic(self) -> bool:
-        told = self.alpha, self.steps, self.optimizer, self.batch_size, self.loss, self.epsilon
-        return all(option is None for option in told)
+    def is_directed(self) -> bool:
+        """Whether the user has a say in the steps. Another loss may have its steps counted."""
+        told = self.alpha, self.optimizer, self.batch_size
+        limits = (self.steps, self.epsilon) if self.loss is None else ()
+        return any(option is not None for option in (*told, *limits))
 
     @property
-    def needs_rows(self) -> bool:
-        return self.loss is not None or self.batch_size is not None
-
-    def only_loss(self, l1: float) -> bool:
-        """Tell whether all but the loss is left to us. L-BFGS on whitened rows then needs no α."""
-        told = self.alpha, self.optimizer, self.batch_size
-        return self.loss is not None and not l1 and all(option is None for option in told)
-
-    def method(self, l1: float) -> Method:
-        optimizer = self.optimizer or (optax.lbfgs if self.only_loss(l1) else optax.sgd)
-        seed = None if self.batch_size is None else np.uint32(self.seed % 2**32)
-        return Method(self.epsilon, seed, comparable(optimizer), self.batch_size)
+    def method(self) -> Method:
+        return Method(self.epsilon, optimizer=comparable(self.optimizer or optax.sgd))
 
     def check(self, l1: float) -> None:
         """Refuse a pairing that would give a wrong answer."""
-        self.method(l1).check(has_l1=l1 > 0)
+        dataclasses.replace(self.method, batch_size=self.batch_size).check(has_l1=l1 > 0)
         if l1 and self.scaling == "whiten":
             raise ValueError(
                 "l1 cannot go with whitening, which mixes the coefficients it acts on."
             )
-
-
-@dataclasses.dataclass(frozen=True)
-class History:
-    """How descent went."""
-
-    costs: np.ndarray
-    """J before the first step and after each, in the data's units."""
-    alpha: float
-    status: Status
-    distance: float
-    """How far the predictions ended from the optimum's, as a share of the target's deviation."""
-    swept: tuple[float, ...] = ()
-    """The α that were tried, if a sweep chose."""
-    whitened_at: int | None = None
-    """The step from which the features were whitened."""
-
-    @property
-    def steps(self) -> int:
-        return len(self.costs) - 1
 
 
 def checked_number(name: str, value: Any, may_be_zero: bool) -> float:
@@ -112,8 +82,3 @@ def checked_number(name: str, value: Any, may_be_zero: bool) -> float:
         least = "0 or more" if may_be_zero else "above 0"
         raise ValueError(f"{name} is {value!r}. It must be one finite number, {least}.")
     return float(value)
-
-
-def relative(distance: np.ndarray, y_spread: np.ndarray) -> float:
-    """Give the worst target's distance in its own deviations."""
-    return float((distance / np.where(y_spread > 0, y_spread, 1)).max())

@@ -1,173 +1,192 @@
-"""A reduced problem, its exact optimum, and the coordinates in which descent can run on it."""
+"""J as the host's solvers see it: its value, its gradient, and one test of how far θ is from done.
 
+θ is that of the standardised columns, so the penalties are plain numbers and θ₀ is the prediction
+at the means of x, less `y_centre`.
+"""
+
+import abc
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from jax.tree_util import Partial
 
-from linreg_jax.core.arrays import AnyArray, product
-from linreg_jax.core.scaling import Scaling, shift_and_scale
-from linreg_jax.solvers.active_set import lasso
-from linreg_jax.solvers.factor import Factor, solve_triangle
+from linreg_jax.core import status
+from linreg_jax.core.arrays import EPS, Rows
+from linreg_jax.core.compress import rows_with_moments
+from linreg_jax.core.loop import least_subgradient
+from linreg_jax.core.losses import squared_error
+from linreg_jax.solvers import derivatives
+from linreg_jax.solvers.factor import Factor
+from linreg_jax.solvers.preconditioner import Preconditioner, whitening
 
 
 class Point(NamedTuple):
-    """A θ in the design's units."""
+    """A θ, with what one pass tells of J there."""
 
-    slopes: np.ndarray
-    bias: np.ndarray
-    """The mean prediction less the mean of y, which says what the intercept is."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Coordinates:
-    """Features x′ = transform(x − shift), with the factor and the penalties that go with them."""
-
-    factor: Factor
-    l2: np.ndarray
-    l1: np.ndarray | None
-    shift: np.ndarray
-    transform: Callable[[AnyArray], AnyArray]
-    to_slopes: Callable[[np.ndarray], np.ndarray]
-    from_slopes: Callable[[np.ndarray], np.ndarray]
-
-    def point(self, theta: np.ndarray) -> Point:
-        bias = theta[0] + self.factor.x_mean @ theta[1:] - self.factor.y_mean
-        return Point(self.to_slopes(theta[1:]), bias)
-
-    def theta(self, point: Point) -> np.ndarray:
-        slopes = self.from_slopes(point.slopes)
-        intercept = point.bias + self.factor.y_mean - self.factor.x_mean @ slopes
-        return np.concatenate([intercept[None], slopes])
-
-    def curvatures(self, intercept: bool) -> tuple[float, float]:
-        """Give the least and greatest eigenvalue of the Hessian of J."""
-        design, penalty = self.factor.root, self.l2
-        if intercept or not design.size:
-            design = np.zeros(np.add(design.shape, 1))
-            design[0, 0], design[0, 1:], design[1:, 1:] = 1, self.factor.x_mean, self.factor.root
-            penalty = np.append(0, penalty)
-        if len(design) < design.shape[1]:
-            return self.l2.min(), np.linalg.eigvalsh(design @ design.T)[-1] + self.l2.max()
-        eigenvalues = np.linalg.eigvalsh(design.T @ design + np.diag(penalty))
-        return eigenvalues[0], eigenvalues[-1]
+    theta: np.ndarray
+    cost: float
+    gradient: np.ndarray
+    """That of J without its l1 term."""
+    curvature: float = 1.0
+    """The loss's mean second derivative."""
+    secant: float = 1.0
+    slope_size: float = 0.0
+    """The root mean square of the loss's slope."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Problem:
-    """J, with its penalties on the coefficients of the standardised columns."""
+class Hessian:
+    """A model of J's second derivative: `curvature` times a factor's covariance, plus l2."""
 
     factor: Factor
-    l1: float = 0.0
-    l2: float = 0.0
-    intercept: bool = True
-    spans: np.ndarray | None = None
-    """max − min of the factor's columns, if a scaling needs it."""
+    curvature: float
+    l2: float
+
+    @functools.cached_property
+    def whitening(self) -> Preconditioner:
+        return whitening(self.factor, self.l2 / self.curvature)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        return self.whitening.theta(self.whitening.gradient(gradient)) / self.curvature
+
+
+class Measure(NamedTuple):
+    """In the target's units, for each target."""
+
+    distance: np.ndarray
+    """√(∇Jᵀ·P·∇J): how far the predictions are from the optimum's, as the gradient tells."""
+    tolerance: np.ndarray
+    aim: np.ndarray
+    """The distance at which nothing is left to gain."""
 
     @property
-    def is_wide(self) -> bool:
-        return self.factor.is_wide
+    def converged(self) -> bool:
+        return bool((self.distance <= self.tolerance).all())
 
-    def cost(self, point: Point) -> float:
-        standard = self.factor.sd[:, None] * point.slopes
-        squares = self.factor.mean_square(point.slopes).sum() + point.bias @ point.bias
-        return (squares + self.l2 * (standard**2).sum()) / 2 + self.l1 * abs(standard).sum()
+    @property
+    def arrived(self) -> bool:
+        return bool((self.distance <= self.aim).all())
+
+    @property
+    def worst(self) -> float:
+        return float((self.distance / self.tolerance).max())
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem(abc.ABC):
+    factor: Factor
+    l1: float
+    l2: float
+    intercept: bool
+    eps: float
+    """How coarsely J and its gradient are rounded."""
+
+    @abc.abstractmethod
+    def at(self, theta: np.ndarray) -> Point:
+        """Give J and its gradient by `jax.grad`, on which steps are taken."""
+
+    @abc.abstractmethod
+    def checked_at(self, theta: np.ndarray) -> Point:
+        """Give them in closed form where there is one, so that the verdict is independent."""
+
+    @property
+    @abc.abstractmethod
+    def y_centre(self) -> np.ndarray: ...
+
+    @property
+    @abc.abstractmethod
+    def y_spread(self) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def tolerances(self, point: Point, hessian: Hessian) -> tuple[np.ndarray, np.ndarray]:
+        """Give the distance that counts as converged, and that to aim for."""
+
+    @abc.abstractmethod
+    def hessian(self, point: Point, damping: float | None = None) -> Hessian:
+        """Model the Hessian by the covariance or, given a damping, by each row's own curvature."""
+
+    def measure(self, point: Point, hessian: Hessian | None = None) -> Measure:
+        hessian = hessian or self.hessian(point)
+        if self.l1:  # the optimality conditions, since the covariance may have no inverse
+            squares = least_subgradient(point.theta, point.gradient, self.l1) ** 2
+        else:
+            squares = hessian.whitening.gradient(point.gradient) ** 2
+        squares = squares.sum(axis=0) + self._beyond_the_rows(point, hessian)
+        return Measure(np.sqrt(squares) / hessian.curvature, *self.tolerances(point, hessian))
+
+    def _beyond_the_rows(self, point: Point, hessian: Hessian) -> np.ndarray | float:
+        """Wide data is whitened only along its rows. Across them, the ridge alone bends J."""
+        if self.l1 or not self.l2 or not self.factor.is_wide:
+            return 0.0
+        root, gradient = hessian.factor.root, point.gradient[1:]
+        u, singular = hessian.factor.principal_axes(self.l2 / hessian.curvature)
+        along = ((u.T @ (root @ gradient) / singular[:, None]) ** 2).sum(axis=0)
+        return np.maximum((gradient**2).sum(axis=0) - along, 0) * hessian.curvature / self.l2
+
+    def rounding(self, theta: np.ndarray) -> np.ndarray:
+        """Give the size of the terms in a prediction, which its rounding is a share of."""
+        return abs(theta).sum(axis=0)
+
+    def relative(self, measure: Measure) -> float:
+        """Give the worst target's distance in its own deviations."""
+        return float((measure.distance / np.where(self.y_spread > 0, self.y_spread, 1)).max())
+
+    def penalised(self, theta: np.ndarray, cost: float, gradient: np.ndarray) -> Point:
+        """Add the penalties to the mean loss and its gradient."""
+        gradient[0] *= self.intercept
+        gradient[1:] += self.l2 * theta[1:]
+        cost += self.l2 * (theta[1:] ** 2).sum() / 2 + self.l1 * abs(theta[1:]).sum()
+        return Point(theta, float(cost), gradient)
+
+
+@dataclasses.dataclass(frozen=True)
+class LeastSquares(Problem):
+    """Squared error, which needs only the factor."""
+
+    @property
+    def y_centre(self) -> np.ndarray:
+        return self.factor.y_mean
+
+    @property
+    def y_spread(self) -> np.ndarray:
+        return self.factor.y_sd
+
+    def at(self, theta: np.ndarray) -> Point:
+        standard = self.factor.standardised
+        predictions = np.concatenate([theta[:1], standard.root @ theta[1:]])
+        targets = np.concatenate([0 * theta[:1], standard.target])
+        found = derivatives.terms(Partial(squared_error), predictions.ravel(), targets.ravel())
+        return self._point(theta, found.loss.sum(), found.slope.reshape(targets.shape))
+
+    def checked_at(self, theta: np.ndarray) -> Point:
+        standard = self.factor.standardised
+        errors = np.concatenate([theta[:1], standard.root @ theta[1:] - standard.target])
+        return self._point(theta, (errors**2).sum() / 2, errors)
+
+    def _point(self, theta: np.ndarray, cost: float, slopes: np.ndarray) -> Point:
+        gradient = np.concatenate([slopes[:1], self.factor.standardised.root.T @ slopes[1:]])
+        cost += self.factor.residual_variance.sum() / 2
+        return self.penalised(theta, cost, gradient)._replace(slope_size=(2 * cost) ** 0.5)
+
+    def tolerances(self, point: Point, hessian: Hessian) -> tuple[np.ndarray, np.ndarray]:
+        tolerance = status.tolerance(abs(self.y_centre) + self.rounding(point.theta), self.y_spread)
+        explained = np.minimum(abs(point.theta[1:]).max(axis=0, initial=0), self.y_spread)
+        return tolerance, 1e-12 * explained + EPS * self.y_spread
+
+    def hessian(self, point: Point, damping: float | None = None) -> Hessian:
+        return self._hessian
 
     @functools.cached_property
-    def optimum(self) -> Point:
-        if self.l1:
-            return self.lasso_from(
-                np.zeros((len(self.factor.columns), len(self.factor.residual_variance)))
-            )
-        if self.is_wide:
-            rotated = self._rotated()
-            slopes = rotated.to_slopes(rotated.factor.root @ rotated.factor.target)
-        else:
-            slopes = solve_triangle(self._ridge.root, self._ridge.target)
-        return Point(slopes, np.zeros_like(self.factor.residual_variance))
+    def _hessian(self) -> Hessian:
+        return Hessian(self.factor.standardised, 1.0, self.l2)
 
-    def lasso_from(self, slopes: np.ndarray) -> Point:
-        factor, sd = self.factor, self.factor.sd[:, None]
-        root, pairs = factor.standardised, zip(factor.target.T, (sd * slopes).T, strict=True)
-        found = [lasso(root, target, self.l1, self.l2, start) for target, start in pairs]
-        return Point(np.array(found).T / sd, np.zeros_like(factor.residual_variance))
-
-    def distance(self, point: Point) -> np.ndarray:
-        """Give the root mean square gap to the optimum's predictions, the ridge's rows included."""
-        gap = point.slopes - self.optimum.slopes
-        ridge = self.l2 * ((self.factor.sd[:, None] * gap) ** 2).sum(axis=0)
-        return np.sqrt(((self.factor.root @ gap) ** 2).sum(axis=0) + ridge + point.bias**2)
-
-    @functools.cached_property
-    def _ridge(self) -> Factor:
-        return self.factor.ridge(self.l2)
-
-    def coordinates(self, scaling: Scaling, centre_y: bool, real_rows: bool = False) -> Coordinates:
-        """Scale the features. On `real_rows` the ridge cannot be folded into the factor."""
-        if scaling != "whiten":
-            found = self._scaled(scaling)
-        elif self.is_wide or (real_rows and self.l2 and len(self.factor.columns)):
-            found = self._rotated()
-        else:
-            found = self._whitened()
-        if not centre_y:
-            return found
-        centred = dataclasses.replace(found.factor, y_mean=np.zeros_like(self.factor.y_mean))
-        return dataclasses.replace(found, factor=centred)
-
-    def _scaled(self, scaling: Scaling) -> Coordinates:
-        factor, sd = self.factor, self.factor.sd
-        spans = sd if self.spans is None else np.where(self.spans > 0, self.spans, sd)
-        shift, scale = shift_and_scale(scaling, factor.x_mean, sd, spans)
-        return Coordinates(
-            dataclasses.replace(
-                factor, x_mean=(factor.x_mean - shift) / scale, root=factor.root / scale
-            ),
-            self.l2 * (sd / scale) ** 2,
-            self.l1 * sd / scale if self.l1 else None,
-            shift,
-            transform=lambda x: x / scale[None],
-            to_slopes=lambda theta: theta / scale[:, None],
-            from_slopes=lambda slopes: slopes * scale[:, None],
-        )
-
-    def _whitened(self) -> Coordinates:
-        ridge, n = self._ridge, len(self.factor.columns)
-        return Coordinates(
-            dataclasses.replace(ridge, x_mean=np.zeros(n), root=np.eye(n)),
-            np.zeros(n),
-            None,
-            ridge.x_mean,
-            transform=lambda x: product(x, ridge.inverse),
-            to_slopes=lambda theta: solve_triangle(ridge.root, theta),
-            from_slopes=lambda slopes: ridge.root @ slopes,
-        )
-
-    def _rotated(self) -> Coordinates:
-        """Whiten along the principal axes, which keeps the ridge diagonal and costs only m²·n."""
-        factor, sd = self.factor, self.factor.sd[:, None]
-        u, singular = factor.principal_axes(self.l2)
-        scale, standardised = np.sqrt(singular**2 + self.l2), factor.standardised
-        target = u.T @ factor.target
-        rest = factor.residual_variance + ((factor.target - u @ target) ** 2).sum(axis=0)
-
-        def to_slopes(theta: np.ndarray) -> np.ndarray:  # V is Sᵀ·U / s, and is never formed
-            return standardised.T @ (u @ (theta / (singular * scale)[:, None])) / sd
-
-        return Coordinates(
-            dataclasses.replace(
-                factor,
-                x_mean=0 * scale,
-                root=np.diag(singular / scale),
-                target=target,
-                residual_variance=rest,
-            ),
-            self.l2 / scale**2,
-            None,
-            factor.x_mean,
-            transform=lambda x: product(x, to_slopes(np.eye(len(scale)))),
-            to_slopes=to_slopes,
-            from_slopes=lambda slopes: (scale / singular)[:, None] * (u.T @ (factor.root @ slopes)),
-        )
+    def equivalent_rows(self, least: int = 0) -> Rows:
+        """Give at least so many rows on which J is that of the standardised, centred data."""
+        standard = self.factor.standardised
+        root, target = standard.root, standard.target
+        if (more := least - len(root)) > 0:
+            root, target = (np.vstack([a, np.zeros((more, a.shape[1]))]) for a in (root, target))
+        floor = standard.residual_variance
+        return rows_with_moments(standard.x_mean, 0 * floor, root, target, floor)

@@ -1,7 +1,5 @@
-"""The last digits: find the gradient in two-float arithmetic, and solve for the correction."""
+"""The last digits: more Newton steps, with the gradient found in two-float arithmetic."""
 
-import dataclasses
-from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -11,8 +9,6 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis
 from linreg_jax.core.twofloat import Sliced, TwoFloat, power_of_two
 from linreg_jax.solvers.factor import Factor, solve_triangle
-from linreg_jax.solvers.problem import Point, Problem
-from linreg_jax.sources import hosts
 from linreg_jax.sources.source import Source
 
 SMALL_CELLS = 20_000
@@ -33,77 +29,60 @@ class Coefficients(NamedTuple):
     mean_square: np.ndarray
 
 
-def can_read(source: Source) -> bool:
-    """Two-float arithmetic runs in NumPy, in one process."""
-    return source.device is None and not hosts.is_distributed() and source.rereadable
-
-
-def as_they_are(point: Point, problem: Problem, basis: Basis) -> Coefficients:
-    factor = problem.factor
-    intercept = factor.y_mean + point.bias - factor.x_mean @ point.slopes
-    intercept = intercept if problem.intercept else np.zeros_like(intercept)
-    theta = _spread(np.concatenate([intercept[None], point.slopes]), factor, basis)
-    return Coefficients(
-        theta, basis.to_plain(theta), factor.mean_square(point.slopes) + point.bias**2
-    )
-
-
 def refined(
-    point: Point, problem: Problem, basis: Basis, source: Source, solve: Callable[[Problem], Point]
+    bias: np.ndarray,
+    slopes: np.ndarray,
+    factor: Factor,
+    intercept: bool,
+    basis: Basis,
+    source: Source,
 ) -> Coefficients:
-    factor = problem.factor
+    """Refine the slopes, and the `bias` by which the mean prediction exceeds the mean of y."""
     units = power_of_two(factor.sd)[:, None]
     # θ for the columns [1, (x − mean) / units] and for y − mean, so that all are of one size.
-    theta = TwoFloat.of(
-        np.concatenate([point.bias[None] * problem.intercept, point.slopes * units])
-    )
+    theta = TwoFloat.of(np.concatenate([bias[None], slopes * units]))
     for _ in range(_MAX_ROUNDS):
-        pull, mean_square = _residual_moments(theta, factor, basis, source, units)
-        target = solve_triangle(factor.root, pull[1:] * units, transposed=True)
-        leftover = dataclasses.replace(
-            factor, target=target, residual_variance=np.zeros_like(factor.residual_variance)
+        gradient, mean_square = _gradient(theta, factor, basis, source, units)
+        white = solve_triangle(factor.root, gradient[1:] * units, transposed=True)
+        step = -np.concatenate(
+            [gradient[:1] * intercept, solve_triangle(factor.root, white) * units]
         )
-        bias = pull[:1] * problem.intercept
-        correction = np.concatenate([bias, solve(Problem(leftover)).slopes * units])
-        theta += TwoFloat.of(correction)
-        if (
-            abs(correction) <= _NEGLIGIBLE * np.maximum(abs(theta.high).max(axis=0), factor.y_sd)
-        ).all():
+        theta += TwoFloat.of(step)
+        if (abs(step) <= _NEGLIGIBLE * np.maximum(abs(theta.high).max(axis=0), factor.y_sd)).all():
             break
-    mean_square = np.maximum(mean_square - bias[0] ** 2 - (target**2).sum(axis=0), 0)
+    mean_square = np.maximum(mean_square - step[0] ** 2 - (white**2).sum(axis=0), 0)
 
     at_zero = np.concatenate([[1], -factor.x_mean / units[:, 0]])[None]
-    intercept = Sliced(TwoFloat.of(at_zero)).times(theta) + TwoFloat.of(factor.y_mean[None])
-    theta = TwoFloat.concatenate([intercept, theta[1:].scaled(1 / units)])
-    theta = TwoFloat(_spread(theta.high, factor, basis), _spread(theta.low, factor, basis))
+    first = Sliced(TwoFloat.of(at_zero)).times(theta) + TwoFloat.of(factor.y_mean[None])
+    theta = TwoFloat.concatenate([first, theta[1:].scaled(1 / units)])
+    theta = TwoFloat(*(factor.spread(part, basis.terms.count) for part in (theta.high, theta.low)))
     plain = theta.high
     if basis.terms.degree > 1:
         plain = basis.to_plain(theta.fractions(), Fraction).astype(np.float64)
     return Coefficients(theta.high, plain, mean_square)
 
 
-def _spread(theta: np.ndarray, factor: Factor, basis: Basis) -> np.ndarray:
-    """Give the columns that were left out the coefficient 0."""
-    full = np.zeros((basis.terms.count + 1, theta.shape[1]))
-    full[0], full[1 + factor.columns] = theta[0], theta[1:]
-    return full
-
-
-def _residual_moments(
+def _gradient(
     theta: TwoFloat, factor: Factor, basis: Basis, source: Source, units: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Give the mean of residual × column, which is −∇J, and of the squared residual."""
-    pull, squares, weight = None, np.zeros_like(factor.residual_variance), 0.0
-    for x, y, weights in _blocks(source):
+    """Give ∇J and the mean squared residual."""
+
+    def reduce(_: int, chunk: Rows) -> dict[str, object] | None:
+        x, y, weights = chunk.present()
+        if not len(x):
+            return None
         ones = TwoFloat.of(np.ones((1, len(x))))
         columns = Sliced(TwoFloat.concatenate([ones, _centred(x, factor, basis).scaled(1 / units)]))
-        residuals = TwoFloat.sum(y, -factor.y_mean) + -columns.times(theta, transposed=True)
-        weighted = residuals if weights is None else residuals * TwoFloat.of(weights[:, None])
-        pull = columns.times(weighted) if pull is None else pull + columns.times(weighted)
-        squares += (weighted.high * residuals.high).sum(axis=0)
-        weight += len(x) if weights is None else weights.sum()
-    assert pull is not None
-    return pull.high / weight, squares / weight
+        errors = columns.times(theta, transposed=True) + TwoFloat.sum(factor.y_mean, -y)
+        weighted = errors if weights is None else errors * TwoFloat.of(weights[:, None])
+        return {
+            "gradient": columns.times(weighted),
+            "squares": (weighted.high * errors.high).sum(axis=0),
+            "weight": len(x) if weights is None else weights.sum(),
+        }
+
+    sums = source.fold_chunks(reduce, size=_BLOCK_ROWS)
+    return sums["gradient"].high / sums["weight"], sums["squares"] / sums["weight"]
 
 
 def _centred(x: np.ndarray, factor: Factor, basis: Basis) -> TwoFloat:
@@ -113,10 +92,3 @@ def _centred(x: np.ndarray, factor: Factor, basis: Basis) -> TwoFloat:
     features = TwoFloat.sum(x.T, -basis.centre[:, None]).scaled(1 / basis.scale[:, None])
     terms = basis.terms.expand(features, TwoFloat.concatenate)
     return terms[factor.columns] + TwoFloat.of(-factor.x_mean[:, None])
-
-
-def _blocks(source: Source) -> Iterator[Rows]:
-    blocks = (
-        block.present() for chunk in source.checked_chunks() for block in chunk.blocks(_BLOCK_ROWS)
-    )
-    return (block for block in blocks if len(block.x))

@@ -9,8 +9,6 @@ import jax
 from linreg_jax.core.arrays import AnyArray, Rows, namespace, product
 from linreg_jax.solvers.factor import Whitener
 
-_HIGH_LEVERAGE = 0.499
-
 
 class Fitted(NamedTuple):
     """A block's rows under one target's fit. Each entry is a vector."""
@@ -34,7 +32,7 @@ def leverages(white: Rows, intercept: AnyArray, weight: AnyArray) -> tuple[AnyAr
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Products:
-    """Reduces a block to Σ c·z·zᵀ for each of the named weights c that `weigh` gives its rows."""
+    """Reduces a block to Σ c·z·zᵀ for each named c that `weigh` gives. A mask is counted."""
 
     whitener: Whitener
     """Its means and its target hold the fit."""
@@ -49,8 +47,12 @@ class Products:
         prediction = fit.y_mean[t] + product(white.x, fit.target[:, t])
         rows = Fitted(prediction, block.y[:, t], *leverages(white, self.intercept, self.weight))
         z = xp.concatenate([xp.ones_like(white.y[:, :1]), white.x], axis=1)
-        sums = {"high leverage": (rows.leverage > _HIGH_LEVERAGE).sum(dtype=z.dtype)}
-        for name, weights in self.weigh(rows).items():
+        weighings = {"high leverage": rows.leverage > 0.499, **self.weigh(rows)}
+
+        def summed(weights: AnyArray) -> AnyArray:
+            if weights.dtype == bool:
+                return weights.sum(dtype=z.dtype)
             scaled = xp.sqrt(weights)[:, None] * z
-            sums[name] = product(scaled.T, scaled)
-        return sums
+            return product(scaled.T, scaled)
+
+        return {name: summed(weights) for name, weights in weighings.items()}

@@ -72,6 +72,14 @@ class Stream(_Numeric):
         again = self._kept is not None or not isinstance(self._batches, Iterator)
         return all(hosts.gather(lambda: again))
 
+    def require_passes(self, purpose: str) -> None:
+        def read_while_kept() -> None:
+            if self._kept is not None and isinstance(self._batches, Iterator):
+                any(self._kept is None for _ in self.chunks())
+
+        hosts.together(read_while_kept)
+        super().require_passes(purpose)
+
     def _first_chunks(self, rows: float) -> tuple[list[Rows], bool]:
         if self._kept is None:
             return super()._first_chunks(rows)

@@ -1,14 +1,34 @@
-"""Read rows from a device, for the few jobs that cannot run there."""
+"""Work that leaves a device for the CPU: small steps, and the few jobs that need NumPy."""
 
+import contextlib
+import functools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
 
 from linreg_jax.core.arrays import AnyArray, Rows
+from linreg_jax.core.forks import refuse_forked_jax
 from linreg_jax.core.passes import sharded_by_rows
 
 _BLOCK_VALUES = 1 << 21
+
+
+@functools.cache
+def _cpu() -> Any:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves it out
+        return None
+
+
+@contextlib.contextmanager
+def host_precision() -> Iterator[None]:
+    """Run JAX in float64 on the CPU. A GPU is slower at small steps, and a TPU lacks float64."""
+    refuse_forked_jax()
+    with jax.enable_x64(True), jax.default_device(_cpu()), jax.set_mesh(None):
+        yield
 
 
 def host_blocks(chunk: Rows) -> Iterator[tuple[int, Rows]]:
@@ -31,11 +51,24 @@ def shards(chunk: Rows) -> Iterator[tuple[int, Rows]]:
             yield x.index[0].start or 0, Rows(*(shard.data for shard in (x, y, *weights)))
 
 
+def host_shards(array: AnyArray) -> Iterator[tuple[int, np.ndarray]]:
+    """Give this process's parts of a vector in NumPy, each with its position."""
+    if isinstance(array, np.ndarray):
+        return iter([(0, array)])
+    return ((s.index[0].start or 0, np.asarray(s.data)) for s in array.addressable_shards)
+
+
 def to_host(shard: Rows, index: AnyArray) -> Rows:
     if isinstance(shard.x, np.ndarray):
         return shard.take(index)
     with jax.enable_x64(True), jax.set_mesh(None):
         return shard.take(index).apply(np.asarray)
+
+
+def masked(chunk: Rows, mask: np.ndarray) -> Rows:
+    """Give the rows outside a mask the weight 0, which unlike taking rows moves none."""
+    with jax.enable_x64(True):
+        return chunk._replace(weights=mask if chunk.weights is None else chunk.weights * mask)
 
 
 def local_rows(x: AnyArray, count: int) -> np.ndarray:

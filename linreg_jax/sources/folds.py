@@ -8,7 +8,7 @@ import numpy as np
 from linreg_jax.core import passes
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.moments import Moments
-from linreg_jax.sources import checks, hosts
+from linreg_jax.sources import checks, devices, hosts
 from linreg_jax.sources.source import Source, reduce_chunk
 
 
@@ -44,6 +44,13 @@ class Folds:
         turns = self._turns(positions // np.uint64(self.count))
         return ((positions + turns) % np.uint64(self.count)).astype(np.intp)
 
+    def members(self, fold: int, rows: int) -> np.ndarray:
+        """List one random fold's positions among so many rows, at the cost of those alone."""
+        runs = np.arange(-(-rows // self.count))
+        turns = self._turns(runs.astype(np.uint64)).astype(np.intp)
+        positions = runs * self.count + (fold - turns) % self.count
+        return positions[positions < rows]
+
     def _turns(self, runs: np.ndarray) -> np.ndarray:
         noise = runs + np.uint64(self.seed * 0x9E3779B97F4A7C15 % 2**64)
         for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
@@ -58,8 +65,7 @@ class Folds:
             if not len(chosen):
                 continue
             if not isinstance(chunk.x, np.ndarray):
-                weights = 1 if chunk.weights is None else chunk.weights
-                yield fold, chunk._replace(weights=weights * (labels == fold))
+                yield fold, devices.masked(chunk, labels == fold)
             else:
                 in_a_run = chosen[-1] - chosen[0] == len(chosen) - 1  # which needs no copy
                 yield fold, chunk.take(slice(chosen[0], chosen[-1] + 1) if in_a_run else chosen)

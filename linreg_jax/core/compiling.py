@@ -1,0 +1,65 @@
+"""Keep the compiled programs few: each holds memory, and a process has only so many maps."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+MAX_PROGRAMS = 32
+
+
+def bounded_jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile as `jax.jit` does, but keep only the programs that were used last."""
+
+    @functools.lru_cache(MAX_PROGRAMS)
+    def program(*_signature: Any) -> Callable[..., Any]:
+        return jax.jit(lambda *arguments: function(*arguments))  # JAX holds it only weakly
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        return program(structure, *map(np.shape, leaves))(*arguments)
+
+    return call
+
+
+def padded_size(size: int) -> int:
+    """Round a size up, by at most a quarter once it is large, so that many share a program.
+
+    >>> [padded_size(size) for size in (1, 3, 9, 33, 1000)]
+    [1, 4, 16, 40, 1024]
+    """
+    bits = (size - 1).bit_length()
+    step = 1 << (bits if size <= 16 else bits - 3)
+    return -(-size // step) * step
+
+
+class _ComparablePartial(functools.partial):
+    def _key(self) -> tuple[Any, ...]:
+        return self.func, self.args, tuple(sorted(self.keywords.items()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ComparablePartial) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self.func)
+
+
+def comparable(function: Any) -> Any:
+    """Let equal partials of plain values share a compilation. Python compares them by identity."""
+    if not isinstance(function, functools.partial):
+        return function
+    values = [*function.args, *function.keywords.values()]
+    if not all(isinstance(value, int | float | str | None) for value in values):
+        return function
+    return _ComparablePartial(function.func, *function.args, **function.keywords)
+
+
+def as_pytree(function: Any) -> Any:
+    """Make a function an argument that `jit` takes. A pytree of numbers keeps those traced."""
+    kinds = int | float | np.generic | np.ndarray | jax.Array
+    is_pytree = all(isinstance(leaf, kinds) for leaf in jax.tree.leaves(function))
+    return function if is_pytree else Partial(comparable(function))

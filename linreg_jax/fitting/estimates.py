@@ -1,0 +1,130 @@
+"""The figures of a fit: its coefficients, and how sure they are."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from linreg_jax.core.losses import Huber, Quantile
+from linreg_jax.core.moments import Moments
+from linreg_jax.fitting.design import Design
+from linreg_jax.fitting.inference import Uncertainty
+from linreg_jax.solvers.redundancy import Relations
+from linreg_jax.solvers.solution import History
+
+
+def check_level(level: float) -> float:
+    if not 0 < level < 1:
+        raise ValueError(f"level is {level}. It must lie between 0 and 1, such as 0.95.")
+    return level
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Estimates:
+    """With several targets, each figure has a last axis for them.
+
+    Where the formulas of uncertainty do not hold, their figures are None, and `why_no_uncertainty`
+    says why. A column that was left out has the coefficient 0 and the standard error NaN.
+    """
+
+    design: Design
+    _theta: np.ndarray
+    _basis_theta: np.ndarray
+    """θ in the design's basis, with which the model predicts."""
+    _relations: Relations | None
+    has_intercept: bool
+    loss: Huber | Quantile | str | None
+    """With the δ that was used, or the name of a user's own. None is squared error."""
+    l1: float
+    l2: float
+    rows: int
+    dof: int
+    """The residual degrees of freedom."""
+    r2_by_target: np.ndarray
+    residual_sd_by_target: np.ndarray
+    uncertainty: Uncertainty | None
+    why_no_uncertainty: str | None
+    history: History | None
+    """How descent went, or None under `Exact`."""
+    notes: tuple[str, ...]
+    """Each decision about the data, and each warning."""
+    device: str
+    """Where the rows were reduced."""
+    moments: Moments | None = None
+    """The data's moments, to add more to. They are not saved, nor formed for wide data."""
+
+    def _shaped(self, by_target: np.ndarray) -> Any:
+        return by_target[..., 0][()] if self.design.one_target else by_target
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each entry of θ, "intercept" first."""
+        return list(self.design.names)
+
+    @property
+    def targets(self) -> list[str]:
+        return self.design.targets
+
+    @property
+    def theta(self) -> np.ndarray:
+        """The intercept and the coefficients of the plain powers, in the data's units."""
+        return self._shaped(self._theta)
+
+    @property
+    def r2(self) -> Any:
+        """R², which is uncentred where there is no intercept, and NaN under another loss."""
+        return self._shaped(self.r2_by_target)
+
+    @property
+    def residual_sd(self) -> Any:
+        return self._shaped(self.residual_sd_by_target)
+
+    @property
+    def adjusted_r2(self) -> Any:
+        if self.uncertainty is None:
+            return None
+        return 1 - (1 - self.r2) * (self.rows - self.has_intercept) / self.dof
+
+    @functools.cached_property
+    def stderr(self) -> Any:
+        return (
+            None
+            if self.uncertainty is None
+            else self._shaped(self.uncertainty.stderr(self.design.basis))
+        )
+
+    @property
+    def t(self) -> Any:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return None if self.uncertainty is None else self._tested(self.theta / self.stderr)
+
+    def _tested(self, statistic: Any) -> Any:
+        assert self.uncertainty is not None
+        return np.where(self._shaped(self.uncertainty.exact), np.nan, statistic)[()]
+
+    @property
+    def p(self) -> Any:
+        """Two-sided p-values, from Student's t."""
+        return None if self.uncertainty is None else 2 * special.stdtr(self.dof, -abs(self.t))
+
+    @property
+    def f(self) -> Any:
+        """The statistic for the test that all slopes are 0."""
+        return None if self.uncertainty is None else self._tested(self._shaped(self.uncertainty.f))
+
+    @property
+    def f_p(self) -> Any:
+        slopes = self.rows - self.dof - self.has_intercept
+        return None if self.uncertainty is None else special.fdtrc(slopes, self.dof, self.f)
+
+    def confidence_intervals(self, level: float = 0.95) -> np.ndarray | None:
+        """Give each coefficient's lower and upper bound, along the last axis."""
+        if self.uncertainty is None:
+            return None
+        margin = self._quantile(level) * self.stderr
+        return np.stack([self.theta - margin, self.theta + margin], axis=-1)
+
+    def _quantile(self, level: float) -> float:
+        return special.stdtrit(self.dof, (1 + check_level(level)) / 2)

@@ -1,0 +1,101 @@
+"""Fit under squared error: reach the optimum, refine it, and say how sure it is."""
+
+import dataclasses
+
+import numpy as np
+from jax.tree_util import Partial
+
+from linreg_jax.core.arrays import EPS, AnyArray, namespace
+from linreg_jax.fitting import findings, inference
+from linreg_jax.fitting.design import Design
+from linreg_jax.fitting.inference import ROBUST, Uncertainty
+from linreg_jax.fitting.job import Job, Outcome, Settings
+from linreg_jax.solvers import exact, refinement, strategy
+from linreg_jax.solvers.options import Exact
+from linreg_jax.solvers.problem import LeastSquares
+from linreg_jax.solvers.refinement import Coefficients
+from linreg_jax.solvers.sandwich import Fitted, Products
+from linreg_jax.solvers.solution import History
+from linreg_jax.sources.source import Source
+
+
+def may_refine(settings: Settings, source: Source) -> bool:
+    """Two-float arithmetic runs in NumPy, and would undo the point of a directed descent."""
+    is_left_alone = isinstance(settings.solver, Exact) or not settings.solver.is_directed
+    return is_left_alone and not settings.penalised and source.is_local and source.rereadable
+
+
+def is_small(design: Design, rows: int) -> bool:
+    return rows * (design.basis.terms.count + len(design.targets)) <= refinement.SMALL_CELLS
+
+
+def fit(job: Job) -> Outcome:
+    factor, rows, dof = job.reduced.factor, job.condensed.size, job.dof
+    (in_basis, plain, mean_square), history = _coefficients(job)
+    residual_sd = np.sqrt(mean_square * (rows / dof if dof > 0 else np.nan))
+    r2 = 1 - mean_square / np.where(factor.y_sd > EPS * abs(factor.y_mean), factor.y_sd**2, np.nan)
+    if job.source.chooses_features and job.design.basis.terms.degree == 1 and dof > 0:
+        job.notes.cautions += findings.about_leaks(in_basis, r2, factor, job.design)
+    uncertainty = findings.why_no_uncertainty(job, history) or _uncertainty(
+        job, in_basis, residual_sd
+    )
+    return Outcome(in_basis, plain, history, r2, residual_sd, uncertainty)
+
+
+def _coefficients(job: Job) -> tuple[Coefficients, History | None]:
+    settings, factor, basis, history = job.settings, job.reduced.factor, job.design.basis, None
+    if isinstance(settings.solver, Exact):
+        bias, slopes = 0 * factor.y_mean, exact.optimal_slopes(factor, settings.l1, settings.l2)
+    else:
+        problem = LeastSquares(factor, settings.l1, settings.l2, settings.intercept, EPS)
+        solution = strategy.least_squares(problem, settings.solver, job.data)
+        bias, slopes, history = (
+            solution.theta[0],
+            solution.theta[1:] / factor.sd[:, None],
+            solution.history,
+        )
+        job.notes.cautions += findings.about_descent(solution, settings.solver)
+
+    is_worth = (
+        is_small(job.design, job.condensed.size) or factor.inflation > refinement.ILL_CONDITIONED
+    )
+    has_arrived = history is None or history.converged
+    if may_refine(settings, job.source) and is_worth and has_arrived and not factor.is_wide:
+        found = refinement.refined(bias, slopes, factor, settings.intercept, basis, job.source)
+        method = history and f"{history.method}, then iterative refinement"
+        return found, history and dataclasses.replace(history, method=str(method))
+    theta = factor.theta(factor.y_mean + bias, slopes, basis.terms.count)
+    return Coefficients(theta, basis.to_plain(theta), factor.mean_square(slopes) + bias**2), history
+
+
+def _uncertainty(job: Job, theta: np.ndarray, residual_sd: np.ndarray) -> Uncertainty:
+    factor, source, kind = job.reduced.factor, job.source, job.settings.robust
+    rows, errors = job.condensed.size, residual_sd / job.condensed.size**0.5
+    terms = np.hypot(factor.x_mean, factor.sd)[:, None] * theta[1 + factor.columns]
+    size = np.hypot.reduce([factor.y_mean, factor.y_sd, np.linalg.norm(terms, axis=0)])
+    is_exact = residual_sd <= 4 * source.working_eps * size
+    job.notes.decisions += findings.about_exact_fits(is_exact, job.design)
+    white = inference.White(factor, job.design.basis, job.settings.intercept, factor.target)
+    if kind is None:
+        return white.classical(errors, is_exact)
+
+    source.require_passes("Robust errors need")
+    correction = rows / job.dof if kind == "HC1" else 1.0
+    least_freedom = source.working_eps**0.5 if kind == "HC3" else 1e-3
+    sums = []
+    for target, error in enumerate(errors):
+        weigh = Partial(_squared_scores, ROBUST[kind], correction, least_freedom, error**2)
+        products = Products(factor.whitener(), target, white.intercept, job.condensed.weight, weigh)
+        sums.append(source.fold(job.data.design.into(products)))
+    job.notes.cautions += findings.about_leverage(sums)
+    return white.sandwich(kind, sums, is_exact)
+
+
+def _squared_scores(
+    power: int, correction: float, least_freedom: float, pooled: float, rows: Fitted
+) -> dict[str, AnyArray]:
+    xp, freedom = namespace(rows.y), 1 - rows.leverage
+    own = correction * (rows.share * (rows.y - rows.prediction)) ** 2
+    own /= xp.maximum(freedom, least_freedom) ** power
+    # The residual of a row that fits itself says nothing of its variance.
+    return {"meat": xp.where(freedom > least_freedom, own, rows.share * pooled)}

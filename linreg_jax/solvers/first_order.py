@@ -1,0 +1,132 @@
+"""Descent at a fixed α or under an optimiser: sweep α, go on with the best, and judge it."""
+
+import dataclasses
+import logging
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from linreg_jax.core.loop import Method, State
+from linreg_jax.core.rates import LADDER, best_run, ladder
+from linreg_jax.core.status import Status, status_of
+from linreg_jax.solvers import stepping
+from linreg_jax.solvers.problem import Measure, Point
+from linreg_jax.solvers.solution import History, Solution
+from linreg_jax.solvers.stepping import Advance, Coordinates
+
+_log = logging.getLogger("linreg_jax")
+
+
+class Runs(NamedTuple):
+    """Runs side by side, one for each α."""
+
+    alphas: np.ndarray
+    states: State
+    costs: np.ndarray
+
+    @property
+    def steps(self) -> int:
+        return self.costs.shape[1]
+
+    def only(self, run: int) -> "Runs":
+        return jax.tree.map(lambda leaf: _kept(leaf)[run : run + 1], self)
+
+
+def _kept(leaf: Any) -> Any:
+    return leaf if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) else np.asarray(leaf)
+
+
+@dataclasses.dataclass(frozen=True)
+class Descender:
+    coordinates: Coordinates
+    method: Method
+    advance: Advance
+    start: np.ndarray
+    limit: float | None
+    """The largest stable α of plain descent on squared error."""
+    is_limit_exact: bool
+    """Whether that is what the steps are, so that the limit decides stability."""
+
+    def ladder(self) -> np.ndarray:
+        return np.array(LADDER) if self.limit is None else ladder(np.float64(self.limit))
+
+    def begin(self, alphas: np.ndarray) -> Runs:
+        states = stepping.start(self.method, alphas, self.start)
+        return Runs(alphas, states, np.zeros((len(alphas), 0)))
+
+    def sweep(self, alphas: np.ndarray, steps: int) -> Runs:
+        """Take one block of steps from the start."""
+        return Runs(alphas, *self.advance(self.method, alphas, self.start, steps))
+
+    def until(self, runs: Runs, last: int) -> Runs:
+        alphas, states, costs, done = runs.alphas, runs.states, [runs.costs], runs.steps
+        while done < last:
+            states, block = self.advance(self.method, alphas, states, last - done)
+            costs.append(block)
+            done += block.shape[1]
+            _log.debug("Descending: step %s", f"{done:,}")
+            has_stopped = self.method.epsilon is not None and np.asarray(states.stopped).all()
+            if has_stopped or not np.isfinite(block[:, -1:]).any():
+                break
+        return Runs(alphas, states, np.concatenate(costs, axis=1))
+
+    def best(self, runs: Runs, by_all_rows: bool = False) -> Runs:
+        """Choose by J. A run has arrived once no other does better but for rounding."""
+        costs = runs.costs
+        if by_all_rows or not runs.steps:  # a batch's own J is noisy
+            costs = np.array([[self.judge(phi)[0].cost] for phi in np.asarray(runs.states.theta)])
+        diverged = ~np.isfinite(costs[:, -1]) | self.is_unstable(runs.alphas)
+        lowest = costs[~diverged, -1].min(initial=np.inf)
+        there = (costs <= lowest + 1e-15 * abs(lowest)) & ~diverged[:, None]
+        arrivals = np.where(there[:, -1], there.argmax(axis=1), -1)
+        return runs.only(int(best_run(diverged, arrivals, costs[:, -1])))
+
+    def is_unstable(self, alphas: np.ndarray) -> np.ndarray:
+        return alphas > (self.limit if self.is_limit_exact and self.limit else np.inf)
+
+    def judge(self, phi: np.ndarray) -> tuple[Point, Measure]:
+        with np.errstate(all="ignore"):
+            point = self.coordinates.problem.checked_at(self.coordinates.theta(phi))
+            return point, self.coordinates.problem.measure(point)
+
+    def until_arrival(self, run: Runs, last: int) -> Runs:
+        """Go on until the gradient says that there is no more to gain."""
+        before = None
+        while run.steps < last:
+            after = self.until(run, min(last, run.steps + max(8, run.steps // 4)))
+            point, measure = self.judge(np.asarray(after.states.theta)[0])
+            if before is not None and before.converged and not measure.worst < before.worst:
+                break
+            run, before = after, measure
+            if measure.arrived or not math.isfinite(point.cost):
+                break
+        return run
+
+    def solution(self, run: Runs, swept: np.ndarray, method: str) -> Solution:
+        state = jax.tree.map(lambda leaf: np.asarray(leaf)[0], run.states._replace(memory=None))
+        (point, measure), alpha = self.judge(state.theta), run.alphas[0]
+        costs = np.append(run.costs[0, : state.steps] * self.coordinates.unit**2, point.cost)
+        average = measure
+        if not (measure.converged and self.is_limit_exact):
+            costs[0], average = self.judge(self.start)[0].cost, self.judge(state.average)[1]
+        status = status_of(
+            state,
+            cost=point.cost,
+            ceiling=costs[0],
+            distance=measure.distance,
+            average_distance=average.distance,
+            tolerance=measure.tolerance,
+            unstable=self.is_unstable(alpha) if self.is_limit_exact else None,
+        )
+        history = History(
+            costs=costs,
+            alpha=float(alpha),
+            status=Status(int(status)),
+            distance=self.coordinates.problem.relative(measure),
+            method=method,
+            swept=tuple(swept.tolist()) if len(swept) > 1 else (),
+            whitened_at=0 if self.coordinates.preconditioner.stretch is None else None,
+        )
+        return Solution(point.theta, history, self.limit)

@@ -1,0 +1,149 @@
+"""Descent with P the inverse of a model of the Hessian, where α = 1 is the natural step.
+
+Under squared error the model is exact, and one step is Newton's. Under another loss L-BFGS learns
+what the model lacks. Under l1 an active set minimises the model together with the penalty.
+"""
+
+import collections
+import logging
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from linreg_jax.core.status import Status
+from linreg_jax.solvers import active_set
+from linreg_jax.solvers.problem import Hessian, Point, Problem
+from linreg_jax.solvers.solution import History, Solution
+
+MAX_STEPS = 1000
+
+_MEMORY = 20
+_MAX_TRIALS = 40
+_log = logging.getLogger("linreg_jax")
+
+
+class Path(NamedTuple):
+    """Where descent ended, and J before each of its steps."""
+
+    point: Point
+    hessian: Hessian
+    costs: list[float]
+
+
+def descend(
+    problem: Problem,
+    point: Point,
+    limit: int = MAX_STEPS,
+    epsilon: float | None = None,
+    near_enough: float = 0.0,
+) -> Path:
+    """Take steps until the gradient says that nothing is left to gain, or that θ is near enough."""
+    hessian, damping, costs = problem.hessian(point), 1.0, list[float]()
+    pairs: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=_MEMORY)
+    left: list[float] = []  # after each step under this Hessian
+    patience, failures = 3 + len(point.theta) // 16, 0
+    while len(costs) < limit and failures < 3:
+        measure = problem.measure(point, hessian)
+        left.append(measure.worst)
+        stalled = measure.converged and (failures or (len(left) > 1 and left[-1] > left[-2] / 2))
+        if measure.arrived or stalled or measure.distance.max() < near_enough:
+            break
+        if failures or (len(left) > patience and not left[-1] < left[-1 - patience] / 30):
+            # The rows bend J unevenly, so it is worth a dearer pass to learn how.
+            hessian, damping = problem.hessian(point, damping), max(damping / 10, 1e-8)
+            left, pairs = [problem.measure(point, hessian).worst], collections.deque(maxlen=_MEMORY)
+        after, alpha = _line_search(problem, point, _direction(problem, point, hessian, pairs))
+        damping = min(100 * damping, 1.0) if alpha < 0.1 and not pairs else damping
+        failures = failures + 1 if after is point else 0
+        if failures:
+            continue
+        step, change = after.theta - point.theta, after.gradient - point.gradient
+        if np.vdot(step, change) > 0:
+            pairs.append((step, change))
+        costs.append(point.cost)
+        point = after
+        _log.debug("Descending: step %s", f"{len(costs):,}")
+        if epsilon is not None and 0 < costs[-1] - point.cost < epsilon:
+            break
+    return Path(point, hessian, costs)
+
+
+def verdict(problem: Problem, path: Path, method: str) -> tuple[Solution, Point]:
+    """Test where a path ended, by a gradient that its steps did not use if there is one."""
+    point = problem.checked_at(path.point.theta)
+    measure = problem.measure(point, path.hessian)
+    history = History(
+        costs=np.append(path.costs, point.cost),
+        alpha=1.0,
+        status=Status.CONVERGED if measure.converged else Status.UNFINISHED,
+        distance=problem.relative(measure),
+        method=method,
+        whitened_at=None if problem.l1 else 0,
+    )
+    return Solution(point.theta, history), point
+
+
+def _direction(
+    problem: Problem, point: Point, hessian: Hessian, pairs: Sequence[tuple[np.ndarray, np.ndarray]]
+) -> np.ndarray:
+    if problem.l1:
+        return _proximal_direction(problem, point, hessian)
+    direction, shares = -point.gradient, []
+    for step, change in reversed(pairs):
+        shares.append(np.vdot(step, direction) / np.vdot(step, change))
+        direction = direction - shares[-1] * change
+    direction = hessian.solve(direction)
+    if pairs:
+        step, change = pairs[-1]
+        direction *= np.vdot(step, change) / (hessian.whitening.gradient(change) ** 2).sum()
+        direction *= hessian.curvature
+    for (step, change), share in zip(pairs, reversed(shares), strict=True):
+        direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
+    return direction
+
+
+def _proximal_direction(problem: Problem, point: Point, hessian: Hessian) -> np.ndarray:
+    root, offset, curvature = hessian.factor.root, hessian.factor.x_mean, hessian.curvature
+    l1, l2, gradient = problem.l1 / curvature, problem.l2 / curvature, point.gradient / curvature
+    slopes = point.theta[1:]
+    tilts = gradient[1:] - offset[:, None] * gradient[:1] - l2 * slopes
+    goals = [
+        active_set.lasso(root, root @ start, l1, l2, start, tilt)
+        for start, tilt in zip(slopes.T, tilts.T, strict=True)
+    ]
+    change = np.array(goals).T - slopes
+    return np.concatenate([-gradient[:1] - offset @ change, change])
+
+
+def _line_search(problem: Problem, start: Point, direction: np.ndarray) -> tuple[Point, float]:
+    """Find an α at which J's slope along the direction has flattened, or else stay at the start.
+
+    The slope leads, because J itself is blind to small gains: a fill value makes it 1e35.
+    """
+
+    def slope(point: Point, side: int) -> float:
+        slopes, change = point.theta[1:], direction[1:]
+        signs = np.where(slopes == 0, side * np.sign(change), np.sign(slopes))
+        return float(np.vdot(point.gradient, direction) + problem.l1 * np.vdot(signs, change))
+
+    first = slope(start, 1)
+    rounding = abs(start.cost) + start.slope_size * problem.rounding(start.theta).sum()
+    blur = max(1e-12, 16 * problem.eps) * rounding
+    best, low, high, alpha = start, (0.0, first), (math.inf, math.nan), 1.0
+    for _ in range(_MAX_TRIALS if first < 0 else 0):
+        point = problem.at(start.theta + alpha * direction)
+        now, rose = slope(point, -1), not point.cost <= start.cost + blur
+        if not rose and (abs(now) <= -0.9 * first or (problem.l1 and now < 0)):
+            return point, alpha
+        if rose or now > 0:
+            high = alpha, now
+        else:
+            best, low = point, (alpha, now)
+        if high[0] == math.inf:
+            alpha *= 10
+        else:
+            share = low[1] / (low[1] - high[1]) if 0 < high[1] < math.inf else 0
+            alpha = low[0] + min(max(share, 0.1), 0.9) * (high[0] - low[0])
+    return best, low[0]

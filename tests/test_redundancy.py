@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import linreg_jax as lj
+from linreg_jax.core.redundancy import explains
 from tests.oracles import lstsq, problem, with_ones
 
 
@@ -55,6 +57,13 @@ def test_the_rounded_total_in_a_file_in_powers_and_in_folds(write):
     expected = with_ones(powers) @ lstsq(powers, a + noise)
     assert_allclose(lj.fit(path, "y", degree=2).predict(frame), expected, atol=1e-7)
     assert_allclose(lj.cross_validate(path, "y").errors, lj.cross_validate(without, "y").errors)
+
+
+@pytest.mark.parametrize("dof", [5, 30, 10**9])
+@pytest.mark.parametrize("targets", [1, 3])
+def test_an_effect_is_judged_by_students_t(dof, targets):
+    t = np.full(targets, stats.t.isf(1e-4 / 2 / targets, dof))
+    assert explains(1.06 * t, 1, dof) and not explains(0.99 * t, 1, dof)
 
 
 def real_terms(kind, random):

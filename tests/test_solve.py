@@ -2,13 +2,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.test_util import check_grads
 from numpy.testing import assert_allclose
 
 import linreg_jax as lj
+from tests.compiling import unoptimised  # noqa: F401
 from tests.oracles import B, lstsq, problem
 
 G = np.array([0.0, 0, 0, 1, 1, 1])
+
+
+def solve(x, y, weights, l2):
+    return lj.solve(x, y, weights=weights, l2=l2)
 
 
 @pytest.mark.parametrize("shape", [(60, 3, None), (30, 2, 5), (5, 8, None), (20, 300, 2)])
@@ -37,18 +41,42 @@ def test_wide_data_with_no_penalty_is_fitted_exactly(shape):
     assert_allclose(lj.hypothesis(lj.solve(x, y), x), y, atol=2e-3 * y.std())
 
 
+def with_derivatives(function, direction, cotangent):
+    """Extend a function of a vector by a derivative in forward mode and one in reverse mode."""
+
+    def extended(point):
+        value, linear = jax.linearize(function, point)
+        (reverse,) = jax.linear_transpose(linear, point)(cotangent)
+        return jnp.concatenate([value, linear(direction), reverse])
+
+    return extended
+
+
 @pytest.mark.parametrize("features", [2, 14])
 def test_derivatives_of_the_first_and_second_order(features, x64):
-    x, y = problem(12, features)
-    solve = jax.jit(lambda x, y, weights, l2: lj.solve(x, y, weights=weights, l2=l2))
-    check_grads(solve, (x, y, np.linspace(1, 2, 12), 0.3), order=2, eps=1e-5)
+    (x, y), random, h = problem(12, features), np.random.default_rng(1), 1e-5
+    point = np.r_[x.ravel(), y, np.linspace(1, 2, 12), 0.3]
+
+    def flat(point):
+        return solve(point[:-25].reshape(x.shape), point[-25:-13], point[-13:-1], point[-1])
+
+    function, sizes = flat, [features + 1, 2 * features + 2 + len(point)]
+    orders = [(random.normal(size=len(point)), random.normal(size=size)) for size in sizes]
+    for order in orders:
+        function = with_derivatives(function, *order)
+    function = jax.jit(function)
+    for size, (direction, cotangent) in zip(sizes, orders, strict=True):
+        _, forward, reverse, _ = np.split(function(point), [size, 2 * size, 2 * size + len(point)])
+        expected = (
+            (function(point + h * direction) - function(point - h * direction))[:size] / 2 / h
+        )
+        assert_allclose(forward, expected, rtol=1e-5, atol=1e-5)
+        assert_allclose(reverse @ direction, cotangent @ expected, rtol=1e-5)
 
 
 def test_derivatives_at_zero_weight_zero_penalty_and_a_redundant_column(x64):
     (x, y), weights, h = problem(12, 2), np.arange(12.0) % 3, 1e-7
-    by_weights, by_l2 = jax.jacobian(lambda w, l2: lj.solve(x, y, weights=w, l2=l2), (0, 1))(
-        weights, 0.0
-    )
+    by_weights, by_l2 = jax.jacobian(solve, (2, 3))(x, y, weights, 0.0)
     base = lstsq(x, y, weights)
     assert_allclose(
         by_weights[:, 0], (lstsq(x, y, weights + h * np.eye(12)[0]) - base) / h, rtol=1e-4
@@ -107,9 +135,7 @@ def test_derivatives_of_wide_fits(x64):
     ones, low_rank = np.ones(6), x[:, :3] @ (mixing := random.normal(size=(3, 9)))
     turn = random.normal(size=(6, 3)) @ mixing
 
-    @jax.jit
-    def derivative(point, direction):
-        return jax.jvp(lambda x, y, w, l2: lj.solve(x, y, weights=w, l2=l2), point, direction)[1]
+    derivative = jax.jit(lambda point, direction: jax.jvp(solve, point, direction)[1])
 
     for point, direction in [
         ((x, y, ones, 0.0), (random.normal(size=x.shape), y**2, y, 1.0)),
@@ -120,3 +146,11 @@ def test_derivatives_of_wide_fits(x64):
         moved = (a + h * b for a, b in zip(point, direction, strict=True))
         expected = (shortest(*moved) - shortest(*point)) / h
         assert_allclose(derivative(point, direction), expected, atol=1e-4 * abs(expected).max())
+
+
+def test_wide_data_of_any_rank_with_an_offset():
+    x, y = problem(4, 9)
+    assert_allclose(lj.solve(1.7e9 + x, y)[1:], shortest(x, y)[1:], atol=1e-5)
+    for gap in 0, 1e-3:  # too near for Cholesky to tell, and too far for rounding
+        x[3] = x[2] + gap * x[0, ::-1]
+        assert_allclose(lj.solve(1.7e4 + x, y)[1:], shortest(x, y)[1:], rtol=0.01)

@@ -23,7 +23,7 @@ from linreg_jax.core.arrays import (
     require_shape,
 )
 from linreg_jax.core.entry import pure, pure_by_row
-from linreg_jax.core.solve import triangularise
+from linreg_jax.core.tall import inverse_root
 
 Scaling: TypeAlias = Literal["standard", "range", "mean", "whiten", "none"]
 
@@ -98,8 +98,7 @@ _fit_scaler = jax.jit(_scaler, static_argnames="scaling")
 
 
 def _whitening(standard: Array, shares: Array, offset: Array) -> Array:
-    fixed, fixed_offset = jax.lax.stop_gradient((jnp.sqrt(shares) * standard, offset))
-    rough = triangularise(fixed, fixed[:, :0], fixed_offset).inverse
+    rough = inverse_root(*jax.lax.stop_gradient((jnp.sqrt(shares) * standard, offset)))
     # A second round, on columns that are nearly white already, carries the derivative.
     white = product(standard, rough)
     redundant = jnp.diag((jnp.diagonal(rough) == 0).astype(rough.dtype))

@@ -15,15 +15,31 @@ from linreg_jax.core.arrays import (
     Rows,
     as_float,
     as_rows,
+    blank_absent,
     centre,
     float_dtype,
-    float_rows,
     is_zero,
+    mean,
     namespace,
     product,
 )
 from linreg_jax.core.entry import pure
-from linreg_jax.core.wide import wide_slopes
+from linreg_jax.core.redundancy import evident_rounding
+from linreg_jax.core.tall import Centred, tall_slopes
+from linreg_jax.core.wide import any_in_batch, wide_slopes
+
+
+class _Parts(NamedTuple):
+    """Rows whose x and y are each the sum of one or two arrays."""
+
+    x: list[Array]
+    y: list[Array]
+    weights: Array | None
+
+    def centred(self) -> Centred:
+        (x, x_mean), (y, y_mean) = _centre(self.x, self.weights), _centre(self.y, self.weights)
+        shares = jnp.full(len(x), 1 / len(x), x.dtype) if self.weights is None else self.weights
+        return Centred(x, y, (shares / jnp.sum(shares))[:, None], x_mean, y_mean)
 
 
 @pure
@@ -32,15 +48,49 @@ def solve(
 ) -> Array:
     """Find the θ that minimises J.
 
-    Where several do, a column that earlier ones explain gets the coefficient 0. But with no more
-    rows than columns, the slopes are the shortest that fit.
+    Where several do, a column that earlier ones explain, but for rounding, gets the coefficient 0.
+    But with no more rows than columns, the slopes are the shortest that fit.
 
     >>> solve([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0]).round(4).tolist()
     [1.0, 2.0]
     """
     (rows, targets), dtype = as_rows(x, y, weights), float_dtype(x, y)
     penalty = None if is_zero(l2) else as_float(l2, dtype, "l2")
-    return _solve(float_rows(rows, dtype), penalty, _is_wide(rows)).reshape(-1, *targets)
+    weights = None if rows.weights is None else as_float(rows.weights, dtype, "weights")
+    parts = _Parts(_cast(rows.x, rows.weights, dtype), _cast(rows.y, rows.weights, dtype), weights)
+    if not (wide := _is_wide(rows)):
+        # The rest is slow to compile, so outside `jit` it waits for data that needs it.
+        theta, is_ordinary = _solve_ordinary(parts, penalty)
+        if not isinstance(is_ordinary, jax.core.Tracer) and is_ordinary:
+            return theta.reshape(-1, *targets)
+    input_eps = None
+    if isinstance(rows.x, np.ndarray):  # whose digits the cast may have lost
+        input_eps = evident_rounding(_sample(rows.x, rows.weights)).astype(dtype)
+    return _solve(parts, penalty, input_eps, wide).reshape(-1, *targets)
+
+
+def _sample(values: AnyArray, weights: AnyArray | None = None) -> AnyArray:
+    """Take a few rows from all over, and only rows that count if NumPy's weights say which."""
+    rows = np.flatnonzero(weights) if isinstance(weights, np.ndarray) else range(len(values))
+    return values[np.array(rows[:: max(len(rows) // 16, 1)], int)]
+
+
+def _cast(values: AnyArray, weights: AnyArray | None, dtype: np.dtype) -> list[Array]:
+    """Give parts that add up to the values: their cast, and if it matters what that rounds off.
+
+    Unix times within a minute differ only in the second part.
+    """
+    high = values.astype(dtype, copy=False)
+    if np.can_cast(values.dtype, dtype):
+        return [jnp.asarray(high)]
+    if isinstance(values, jax.Array):  # integers, which JAX would round before it subtracted
+        return [high, (values.astype(int) - high.astype(values.dtype).astype(int)).astype(dtype)]
+    with np.errstate(invalid="ignore"):
+        sample = _sample(high, weights)
+        has_offset = (abs(sample - sample[:1]) < abs(sample[:1]) / 16).all(axis=0).any()
+        if not has_offset and not isinstance(weights, jax.Array):
+            return [jnp.asarray(high)]
+        return [jnp.asarray(high), jnp.asarray(np.subtract(values, high, np.empty_like(high)))]
 
 
 def _is_wide(rows: Rows) -> bool | None:
@@ -54,118 +104,53 @@ def _is_wide(rows: Rows) -> bool | None:
     return bool(namespace(present).count_nonzero(present) <= n)
 
 
+@jax.jit
+def _solve_ordinary(parts: _Parts, l2: Array | None) -> tuple[Array, Array]:
+    """Give θ for tall data with no column near to redundant, and tell whether the data is such."""
+    slopes, suspect = tall_slopes(rows := parts.centred(), l2, input_eps=None)
+    if parts.weights is not None:
+        suspect |= any_in_batch(_has_few_rows(rows))
+    return _theta(rows, slopes), ~suspect
+
+
 @functools.partial(jax.jit, static_argnames="wide")
-def _solve(rows: Rows, l2: Array | None, wide: bool | None) -> Array:
-    m, n = rows.x.shape
-    (x, x_mean), (y, y_mean) = centre(rows.x, rows.weights), centre(rows.y, rows.weights)
-    shares = jnp.full(m, 1 / m, x.dtype) if rows.weights is None else rows.weights
-    problem = x, y, (shares / jnp.sum(shares))[:, None], l2, x_mean
-    slopes = wide_slopes(*problem) if wide else _tall_slopes(*problem)
+def _solve(parts: _Parts, l2: Array | None, input_eps: Array | None, wide: bool | None) -> Array:
+    rows, eps = parts.centred(), jnp.finfo(parts.x[0].dtype).eps
+
+    def rounding() -> Array:
+        if input_eps is not None:
+            return input_eps
+        return evident_rounding(_sample(stop_gradient(parts.x[0]))).astype(rows.x.dtype)
+
+    def shortest() -> Array:
+        # An offset blurs a column only as far as the input was rounded.
+        blur = 1 if input_eps is None else jnp.clip(input_eps / eps, eps**0.5, 1)
+        return wide_slopes(rows.x, rows.y, rows.shares, l2, blur * rows.x_mean)
+
+    slopes = shortest() if wide else tall_slopes(rows, l2, rounding)[0]
     if wide is None:
-        few_rows = jnp.count_nonzero(shares) <= n
+        few_rows = _has_few_rows(rows)
         slopes = jax.lax.cond(
-            _any_in_batch(few_rows),
-            lambda tall: jnp.where(few_rows, wide_slopes(*problem), tall),
+            any_in_batch(few_rows),
+            lambda tall: jnp.where(few_rows, shortest(), tall),
             lambda tall: tall,
             slopes,
         )
-    return jnp.concatenate([(y_mean - product(x_mean, slopes))[None], slopes])
+    return _theta(rows, slopes)
 
 
-@jax.custom_batching.custom_vmap
-def _any_in_batch(flag: Array) -> Array:
-    """Give one flag for a whole `vmap`, under which `cond` would else run both its branches."""
-    return flag
+def _has_few_rows(rows: Centred) -> Array:
+    return jnp.count_nonzero(rows.shares) <= rows.x.shape[1]
 
 
-_any_in_batch.def_vmap(lambda _size, _batched, flags: (_any_in_batch(flags.any()), False))
+def _theta(rows: Centred, slopes: Array) -> Array:
+    return jnp.concatenate([(rows.y_mean - product(rows.x_mean, slopes))[None], slopes])
 
 
-def _tall_slopes(x: Array, y: Array, shares: Array, l2: Array | None, x_mean: Array) -> Array:
-    n, k = x.shape[1], y.shape[1]
-    penalty = jnp.broadcast_to(jnp.zeros((), x.dtype) if l2 is None else l2, (n,))
-    a, b = jnp.sqrt(shares) * x, jnp.sqrt(shares) * y
-    if l2 is not None:
-        a = jnp.concatenate([a, jnp.diag(jnp.sqrt(penalty))])
-        b = jnp.concatenate([b, jnp.zeros((n, k), b.dtype)])
-    inverse, target = triangularise(*stop_gradient((a, b, x_mean)))
-    kept = (jnp.diagonal(inverse) != 0)[:, None]
-
-    def gradient(slopes: Array) -> Array:
-        errors = shares * (product(x, slopes) - y)
-        return jnp.where(kept, product(x.T, errors) + penalty[:, None] * slopes, slopes)
-
-    def inverse_hessian(_: object, vector: Array) -> Array:
-        return jnp.where(kept, product(inverse, product(inverse.T, vector)), vector)
-
-    # The factorisation is never differentiated: derivatives follow from ∇J(θ) = 0.
-    return jax.lax.custom_root(
-        gradient,
-        product(inverse, target),
-        lambda _, slopes: slopes,
-        lambda hessian, v: jax.lax.custom_linear_solve(hessian, v, inverse_hessian, symmetric=True),
-    )
-
-
-class Triangle(NamedTuple):
-    inverse: Array
-    """R⁻¹ of a = Q·R, with zeros in the row and column of each redundant column."""
-    target: Array
-    """Qᵀ·b."""
-
-
-def triangularise(a: Array, b: Array, a_mean: Array) -> Triangle:
-    """Factor centred rows whose squares sum to variances, passing over redundant columns."""
-    n, k = a.shape[1], b.shape[1]
-    largest = jnp.max(jnp.abs(a), axis=0, initial=0)
-    scale = jnp.where(largest > 0, largest, 1)
-    a, a_mean = a / scale[None], a_mean / scale
-    if k <= n:
-        both = jnp.linalg.qr(jnp.concatenate([a, b], axis=1), mode="r")
-        root, b = both[:n, :n], both[:n, n:]
-    else:
-        q, root = jnp.linalg.qr(a)
-        b = product(q.T, b)
-    eps = float(jnp.finfo(a.dtype).eps)
-    noise = rounding_noise(a_mean, jnp.linalg.norm(root, axis=0), eps, eps)
-    inverse, target = _orthogonalise(root, b, noise)
-    return Triangle(inverse / scale[:, None], target)
-
-
-def _orthogonalise(root: Array, b: Array, noise: Array) -> Triangle:
-    """Run Gram-Schmidt, which unlike LAPACK's QR can pass over a column."""
-    n = root.shape[1]
-
-    def take_column(done: tuple[Array, Array], j: Array) -> tuple[tuple[Array, Array], None]:
-        basis, inverse = done  # one row for each column taken so far
-        residual, recipe = root[:, j], (jnp.arange(n) == j).astype(root.dtype)
-        for _ in range(2):  # the second round removes what rounding left of the first
-            overlap = product(basis, residual)
-            residual, recipe = (
-                residual - product(overlap, basis),
-                recipe - product(overlap, inverse),
-            )
-        length = jnp.linalg.norm(residual)
-        unit = jnp.where(is_redundant(length, recipe, noise), 0, 1 / length)
-        return (basis.at[j].set(unit * residual), inverse.at[j].set(unit * recipe)), None
-
-    done = jnp.zeros_like(root.T), jnp.zeros((n, n), root.dtype)
-    if n:
-        done, _ = jax.lax.scan(take_column, done, jnp.arange(n))
-    return Triangle(done[1].T, product(done[0], b))
-
-
-def rounding_noise(
-    mean: AnyArray, sd: AnyArray, input_eps: AnyArray, working_eps: float
-) -> AnyArray:
-    """Estimate how far rounding moves each column: that of the input, and that of our own QR."""
-    own = min(16 * working_eps, 2 * working_eps + 1e-14)
-    return input_eps * namespace(sd).hypot(mean, sd) + own * sd
-
-
-def is_redundant(residual: AnyArray, recipe: AnyArray, noise: AnyArray) -> AnyArray:
-    """Tell whether a residual, Σ recipeⱼ·xⱼ, is no more than the rounding of those columns.
-
-    No fixed threshold on the residual tells a tenth power from a true copy. This rule does.
-    """
-    return residual <= namespace(recipe).linalg.norm(recipe * noise)
+def _centre(parts: list[Array], weights: Array | None) -> tuple[Array, Array]:
+    high, *lows = (blank_absent(Rows(part, part, weights)).x for part in parts)
+    deviations, offset = centre(high, weights)
+    for low in lows:
+        rest = mean(low, weights)
+        deviations, offset = deviations + (low - rest[None]), offset + rest
+    return deviations, offset

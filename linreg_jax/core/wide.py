@@ -25,7 +25,7 @@ def wide_slopes(x: Array, y: Array, shares: Array, l2: Array | None, x_mean: Arr
     present, roots = shares > 0, jnp.sqrt(stop_gradient(shares))
     a = roots * stop_gradient(x)
     strength, relative = _split_penalty(jnp.zeros((), x.dtype) if l2 is None else l2, a)
-    factor = _factorise(a, *stop_gradient((strength, relative, x_mean)))
+    factor = _factorise(a, roots, *stop_gradient((strength, relative, x_mean)))
     n, target = x.shape[1], roots * stop_gradient(y)
     solution = factor.solve(jnp.zeros((n, y.shape[1]), x.dtype), target)
     misfit = roots * (product(a, solution[:n]) - target)
@@ -93,12 +93,12 @@ class _Factor(NamedTuple):
         return jnp.concatenate([self.scale * (product(self.q, half) - first), dual])
 
 
-def _factorise(a: Array, strength: Array, relative: Array, x_mean: Array) -> _Factor:
+def _factorise(a: Array, roots: Array, strength: Array, relative: Array, x_mean: Array) -> _Factor:
     (m, n), eps = a.shape, jnp.finfo(a.dtype).eps
     variances, scale = jnp.sum(a**2, axis=0), relative**-0.5
 
     def in_basis() -> tuple[Array, Array]:
-        basis = _column_basis(a, x_mean)
+        basis = _column_basis(a, roots, x_mean)
         return basis, product(a.T, basis)
 
     if m <= n:  # a strong penalty drowns the rounding, and spares the search for A's rank
@@ -115,14 +115,46 @@ def _factorise(a: Array, strength: Array, relative: Array, x_mean: Array) -> _Fa
     return _Factor(basis, q[jnp.argsort(order)[:n]], r, scale, inverse_strength)
 
 
-def _column_basis(a: Array, x_mean: Array) -> Array:
+def _column_basis(a: Array, roots: Array, x_mean: Array) -> Array:
     """Give an orthonormal basis of the columns, with zeros for what only rounding spans."""
-    m, n = a.shape
+    (m, n), eps = a.shape, jnp.finfo(a.dtype).eps
     largest = jnp.max(jnp.abs(a), axis=0)
     largest = jnp.where(largest > 0, largest, 1)
     size = jnp.hypot(x_mean, largest * jnp.linalg.norm(a / largest[None], axis=0))
     even = a / jnp.where(size > 0, size, 1)[None]  # each column now has a rounding of about eps
-    square = jnp.linalg.qr(even.T, mode="r").T if m < n else even
-    basis, values, _ = jnp.linalg.svd(square, full_matrices=False)
-    noise = jnp.finfo(a.dtype).eps * (1 + (n / m) ** 0.5 + 8 * values[0])
-    return jnp.where(values[None] > noise, basis, 0)
+
+    def noise(norm: Array) -> Array:
+        return eps * (1 + (n / m) ** 0.5 + 8 * norm)
+
+    def by_svd() -> Array:
+        square = jnp.linalg.qr(even.T, mode="r").T if m < n else even
+        basis, values, _ = jnp.linalg.svd(square, full_matrices=False)
+        return jnp.where(values[None] > noise(values[0]), basis, 0)
+
+    if m > n:
+        return by_svd()
+    # Centring takes away the direction of `roots`. Cholesky tells cheaply if all others are there.
+    total = jnp.sum(even**2)
+    filler = total * (roots * roots.T + jnp.diag(roots[:, 0] == 0).astype(a.dtype)) / m
+    margin = (100 * eps * total + noise(total**0.5) ** 2) * jnp.eye(m, dtype=a.dtype)
+    lacks_rank = jnp.isnan(jnp.linalg.cholesky(product(even, even.T) + filler - margin)).any()
+    return jax.lax.cond(any_in_batch(lacks_rank), by_svd, lambda: _complement(roots[:, 0]))
+
+
+def _complement(unit: Array) -> Array:
+    """Give an orthonormal basis of what is orthogonal to a vector, and is 0 where that is 0."""
+    is_pivot = jnp.arange(len(unit)) == jnp.argmax(unit)
+    normal = unit + is_pivot.astype(unit.dtype)
+    reflection = jnp.eye(len(unit), dtype=unit.dtype) - jnp.outer(normal, normal) / normal.max()
+    used = (unit > 0) & ~is_pivot
+    # Zeros go last, or QR would mix large rows into small ones.
+    return jnp.where(used[None], reflection, 0)[:, jnp.argsort(~used)]
+
+
+@jax.custom_batching.custom_vmap
+def any_in_batch(flag: Array) -> Array:
+    """Give one flag for a whole `vmap`, under which `cond` would else run both its branches."""
+    return flag
+
+
+any_in_batch.def_vmap(lambda _size, _batched, flags: (any_in_batch(flags.any()), False))

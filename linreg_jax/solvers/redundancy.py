@@ -1,7 +1,6 @@
 """Find the columns that carry nothing of their own, and take them out of a factor.
 
-A column goes if what the others leave of it is no more than float64's rounding. If it is no more
-than the rounding of a saved file, the column is doubtful, and goes unless it explains a target.
+The rule is that of `core.redundancy`. Here it meets the design's terms and categories.
 """
 
 import dataclasses
@@ -9,22 +8,22 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import special
 
 from linreg_jax.core.arrays import EPS
 from linreg_jax.core.features import Basis, Terms
-from linreg_jax.core.solve import is_redundant, rounding_noise
+from linreg_jax.core.redundancy import (
+    DOUBTFUL,
+    doubt,
+    effect_error,
+    is_redundant,
+    rounding_noise,
+    share_after,
+)
+from linreg_jax.core.redundancy import explains as explains
 from linreg_jax.solvers.factor import Factor, add_rows, solve_triangle
 
 Recipes: TypeAlias = dict[int, tuple[np.ndarray, float]]
 """For each column that went, the sum of columns that cancels it, and what that sum leaves."""
-
-_DOUBTFUL = 1e-7
-"""The share of a deviation that rounding may explain, even where the digits no longer show it."""
-_CLIFF = 1e-4
-"""Rounding leaves a sudden fall. Truly ill-conditioned columns, such as powers, fall by steps."""
-_BY_CHANCE = 1e-4
-"""How often mere rounding may pass for an effect."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,9 +76,9 @@ class Rounding:
         it is this column's own rounding that decides.
         """
         if column < self.terms.features:
-            return np.maximum(self.input_eps[column] * self.size, share * self.sd)
+            return doubt(self.size, self.sd, self.input_eps[column], share)
         is_feature = np.arange(len(self.sd)) < self.terms.features
-        return is_feature * np.maximum(self.input_eps * self.size, share * self.sd)
+        return is_feature * doubt(self.size, self.sd, self.input_eps, share)
 
     def varying(self, with_multiples: bool) -> np.ndarray:
         """List the columns that are not constant nor, if asked, a multiple of a constant.
@@ -128,15 +127,8 @@ class Pruned(NamedTuple):
     """The columns that stayed only because they explain a target."""
 
 
-def explains(effect: np.ndarray, error: np.ndarray, dof: int) -> bool:
-    """Tell whether an effect on any of the targets is too large for its standard error."""
-    return dof > 0 and bool(
-        (abs(effect) > -special.stdtrit(dof, _BY_CHANCE / 2 / effect.size) * error).any()
-    )
-
-
 def _effect_error(factor: Factor, variance: np.ndarray, dof: int, eps: float) -> np.ndarray:
-    return np.sqrt(variance / max(dof, 1)) + 4 * eps * np.hypot(factor.y_mean, factor.y_sd)
+    return effect_error(variance, dof, np.hypot(factor.y_mean, factor.y_sd), eps)
 
 
 def without_jitter(factor: Factor, rounding: Rounding, rows: int) -> Factor:
@@ -158,7 +150,7 @@ def without_redundant(
     `dof` counts the rows less all columns. Doubtful columns that are `refuted` go in any case.
     """
     columns = factor.columns
-    coarsest = np.maximum(rounding.input_eps.max() * rounding.size, _DOUBTFUL * rounding.sd)
+    coarsest = doubt(rounding.size, rounding.sd, rounding.input_eps.max(), DOUBTFUL)
     coarsest = (coarsest + rounding.noise)[columns]
     if not len(columns) or factor.inflation * (coarsest / factor.sd).max() ** 2 < 1:
         return Pruned(factor, {}, [])
@@ -186,7 +178,7 @@ def _orthogonalise(
     vectors[np.arange(count), count + factor.columns[suspects]] = 1
 
     error = _effect_error(factor, factor.residual_variance, dof, rounding.working_eps)
-    basis, size, noise, share = np.empty_like(vectors), 0, rounding.noise, _DOUBTFUL
+    basis, size, noise, share = np.empty_like(vectors), 0, rounding.noise, DOUBTFUL
     recipes: Recipes = {}
     doubtful: list[int] = []
     queue = list(zip(columns, vectors, strict=True))
@@ -200,11 +192,11 @@ def _orthogonalise(
             continue
         if stays and turn >= count:
             effect = vector[:count] @ left[:, count:] / length
-            stays = column not in refuted and explains(effect, error, dof)
+            stays = column not in refuted and bool(explains(effect, error, dof))
             doubtful += [column] * stays
         if stays:
             basis[size], size = vector / length, size + 1
-            share = min(share, _CLIFF * length / float(np.linalg.norm(recipe * rounding.sd)))
+            share = share_after(share, length, recipe, rounding.sd)
         else:
             recipes[column] = recipe, length
     return recipes, doubtful

@@ -5,6 +5,9 @@ import hypothesis
 import jax
 import pytest
 
+# The arrays here are so small that compiling is all the tests wait for.
+quick = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
+jax.config.update("jax_disable_most_optimizations", quick)
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

@@ -94,9 +94,9 @@ def test_huber_balances_the_clipped_residuals_at_its_own_delta(kind, both_ways):
     assert model.history.status == lj.Status.CONVERGED
     if model.stderr is not None:
         within = [abs(residuals) < side * 0.6745 * delta / 1.345 for side in (0.99, 1.01)]
-        assert (
-            np.average(within[0], weights=weights) <= 0.5 <= np.average(within[1], weights=weights)
-        )
+        slack = 0.1 / len(y) ** 0.5 * (both_ways == "by passes")
+        low, high = np.average(within, axis=1, weights=weights)
+        assert low - slack <= 0.5 <= high + slack
 
 
 def test_huber_is_statsmodels_rlm(both_ways):

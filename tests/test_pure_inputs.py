@@ -18,7 +18,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import linreg_jax as lj
 from linreg_jax.core.arrays import as_array
-from tests.compiling import unoptimised  # noqa: F401
 from tests.oracles import B, lstsq, problem, with_ones
 
 

@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linreg_jax as lj
-from tests.compiling import unoptimised  # noqa: F401
 from tests.oracles import B, lstsq, problem
 
 G = np.array([0.0, 0, 0, 1, 1, 1])

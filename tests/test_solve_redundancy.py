@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linreg_jax as lj
-from tests.compiling import unoptimised  # noqa: F401
 from tests.oracles import digits, lstsq, problem, rational_fit
 from tests.test_redundancy import ROUNDINGS, real_terms
 

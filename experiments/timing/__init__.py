@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from experiments.results import Result
-from experiments.timing import gpu, harness, in_memory, processes
+from experiments.timing import gpu, harness, in_memory, losses, processes
 
 
 def run(name: str, only: str, size: float) -> Result:
@@ -13,5 +13,9 @@ def run(name: str, only: str, size: float) -> Result:
             return processes.scale(Path(folder), size)
         jobs = gpu.jobs(size)
         if name == "benchmark":
-            jobs = [*in_memory.jobs(size), *processes.jobs(Path(folder), size)]
+            jobs = [
+                *in_memory.jobs(size),
+                *losses.jobs(Path(folder), size),
+                *processes.jobs(Path(folder), size),
+            ]
         return harness.compare([job for job in jobs if only in job.name])

@@ -42,6 +42,8 @@ class Contest:
     """The least work that any method must do."""
     also: dict[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)
     """Peers that are shown beside the others, though the aim was not set against them."""
+    judged_by: Callable[[Any], Any] = lambda answer: answer
+    """What must agree, such as J. It is not timed."""
 
 
 class Job(NamedTuple):
@@ -85,7 +87,7 @@ def _measure(job: Job) -> tuple[float, dict[str, Any]]:
     trials, answers, wrong = {}, {}, []
     for name, call in (contest.peers | contest.also).items():
         seconds, answers[name] = _timed(call)
-        if _gap(ours, answers[name]) <= contest.tolerance:
+        if _gap(*map(contest.judged_by, (ours, answers[name]))) <= contest.tolerance:
             trials[name] = (
                 seconds if seconds > _SLOW_SECONDS and name in contest.peers else _round(call)
             )

@@ -46,7 +46,7 @@ def jobs(size: float) -> list[Job]:
         job("cross_validate, 100 l1", 15, MILLION, 32, lasso_path),
         job("vmap(solve) of 10,000", 2, 200, 5, many_problems, count=scaled_rows(10_000, size)),
         job("fit, 1,000 targets, l2", 1, 50_000, 512, ridge, targets=1000),
-        job("fit, Huber loss", 3, 200_000, 32, huber),
+        job("fit, optax.huber_loss", 3, 200_000, 32, huber),
         job("descend, batches of 256", 1, MILLION, 32, real_rows, steps=20_000, batch_size=256),
         job("descend, Huber loss", 1, MILLION, 32, real_rows, steps=100, loss=optax.huber_loss),
         job("predict one row", 1, 1000, 32, predict, rows=1),

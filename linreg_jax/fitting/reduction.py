@@ -7,6 +7,8 @@ from jax.tree_util import Partial
 
 from linreg_jax.core.arrays import AnyArray, Rows, product
 from linreg_jax.core.moments import Moments
+from linreg_jax.core.passes import Sums
+from linreg_jax.core.redundancy import explains, robust_dof
 from linreg_jax.data.messages import quoted
 from linreg_jax.fitting.design import Design, pass_for
 from linreg_jax.fitting.first_pass import Condensed
@@ -160,14 +162,19 @@ def _pruned(
     places = np.flatnonzero(np.isin(kept.columns, pruned.doubtful))
     variances = Partial(_robust_variances, kept.inverse[places].T, intercept, condensed.weight)
     job = pass_for(condensed.design.basis).then(kept.whitener()).into(variances)
-    tests = zip(solve_triangle(kept.root, kept.target)[places], source.fold(job), strict=True)
-    passed = [redundancy.explains(effect, np.sqrt(v), dof) for effect, v in tests]
+    sums, effects = source.fold(job), solve_triangle(kept.root, kept.target)[places]
+    dofs = robust_dof(sums["fourth powers"] / (kept.inverse[places] ** 2).sum(axis=1) ** 2, dof)
+    passed = list(map(explains, effects, np.sqrt(sums["variances"]), dofs))
     refuted = frozenset(kept.columns[places][~np.array(passed)].tolist())
     return redundancy.without_redundant(factor, rounding, dof, refuted) if refuted else pruned
 
 
-def _robust_variances(rows: AnyArray, intercept: bool, weight: float, white: Rows) -> AnyArray:
+def _robust_variances(rows: AnyArray, intercept: bool, weight: float, white: Rows) -> Sums:
     """Sum the HC3 variances of the coefficients whose rows of the inverse root are given."""
     shares, leverage = leverages(white, intercept, weight)
     scores = (shares / (1 + 1e-10 - leverage))[:, None] * white.y
-    return product((product(white.x, rows) ** 2).T, scores**2)
+    squares = product(white.x, rows) ** 2
+    return {
+        "variances": product(squares.T, scores**2),
+        "fourth powers": product(shares**2, squares**2),
+    }

@@ -11,12 +11,12 @@ from linreg_jax.core import passes
 from linreg_jax.core.arrays import EPS, Rows, namespace
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.passes import Pass, Sums
+from linreg_jax.core.redundancy import evident_rounding
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.pipeline import overlapped
 from linreg_jax.data.schema import Schema
 from linreg_jax.sources import checks, devices, hosts
 from linreg_jax.sources.fingerprints import Digest, checksum
-from linreg_jax.sources.rounding import evident_rounding
 
 
 class Source(abc.ABC):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import linreg_jax as lj
 from linreg_jax.core import compiling, cost
-from linreg_jax.solvers import active_set, derivatives, interior_point, newton, stepping
+from linreg_jax.solvers import active_set, derivatives, interior_point, newton, stepping, strategy
 from tests.oracles import B, compilations, lstsq, problem
 
 X, Y = problem(200, 4)
@@ -32,7 +32,8 @@ FITS = {
 @pytest.fixture
 def spoil(monkeypatch):
     """Replace a function, and compile the loop afresh so that it is used."""
-    monkeypatch.setattr(stepping, "_advance", compiling.bounded_jit(stepping._advance.__wrapped__))
+    for module, name in (stepping, "_advance"), (strategy, "short_sweep"):
+        monkeypatch.setattr(module, name, compiling.bounded_jit(getattr(module, name).__wrapped__))
     return monkeypatch.setattr
 
 
@@ -52,10 +53,10 @@ def test_a_spoilt_step_is_not_called_converged(spoil):
 
 
 def test_a_spoilt_gradient_is_not_called_converged(spoil):
-    right, predict = derivatives._stacked_terms, cost.predict
+    right, predict = derivatives._terms, cost.predict
     spoil(cost, "predict", lambda theta, x: predict(theta, x) + 1e-3)
-    spoil(derivatives, "_stacked_terms", lambda loss, piece: right(loss, piece.at[0].add(1e-3)))
-    spoil(derivatives, "_compiled", functools.cache(derivatives._compiled.__wrapped__))
+    spoil(derivatives, "_terms", lambda loss, predictions, y: right(loss, predictions + 1e-3, y))
+    spoil(derivatives, "_program", functools.cache(derivatives._program.__wrapped__))
     assert_none_converges(*FITS.keys() - {"quantile"})
 
 

@@ -15,13 +15,13 @@ def bounded_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile as `jax.jit` does, but keep only the programs that were used last."""
 
     @functools.lru_cache(MAX_PROGRAMS)
-    def program(*_signature: Any) -> Callable[..., Any]:
-        return jax.jit(lambda *arguments: function(*arguments))  # JAX holds it only weakly
+    def program(structure: Any, *_shapes: Any) -> Callable[..., Any]:
+        return jax.jit(lambda *leaves: function(*structure.unflatten(leaves)))  # held only here
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        return program(structure, *map(np.shape, leaves))(*arguments)
+        return program(structure, *(getattr(leaf, "shape", ()) for leaf in leaves))(*leaves)
 
     return call
 

@@ -37,6 +37,8 @@ class Pass:
     columns: int = dataclasses.field(default=0, metadata={"static": True})
     """How many features the transforms give, if that is more than they take."""
     reduce: Callable[[Rows], Sums] = dataclasses.field(default=Partial(block_moments))
+    blocks: int = dataclasses.field(default=1, metadata={"static": True})
+    """How many blocks the host takes at a time, which is worth more if each call is dear."""
 
     def __call__(self, block: Rows) -> Sums:
         for transform in self.transforms:
@@ -44,10 +46,10 @@ class Pass:
         return self.reduce(block)
 
     def then(self, transform: Transform) -> "Pass":
-        return Pass((*self.transforms, transform), self.columns, self.reduce)
+        return dataclasses.replace(self, transforms=(*self.transforms, transform))
 
-    def into(self, reduce: Callable[[Rows], Sums]) -> "Pass":
-        return Pass(self.transforms, self.columns, reduce)
+    def into(self, reduce: Callable[[Rows], Sums], blocks: int = 1) -> "Pass":
+        return Pass(self.transforms, self.columns, reduce, blocks)
 
     def width(self, rows: Rows) -> int:
         return max(self.columns, rows.x.shape[1]) + rows.y.shape[1]
@@ -94,7 +96,8 @@ def accumulate(parts: Iterable[Sums]) -> Sums:
     size = 0
     for part in parts:
         waiting.append(part)
-        size = size or max(4096, sum(np.size(leaf) for leaf in jax.tree.leaves(part)))
+        if not size and len(waiting) > 1:
+            size = max(4096, sum(np.size(leaf) for leaf in jax.tree.leaves(part)))
         if len(waiting) * size > _MAX_UNMERGED_VALUES:
             waiting = [merged(waiting)]
     return merged(waiting)
@@ -113,8 +116,12 @@ def host_sums(rows: Rows, job: Pass) -> Sums:
     def share(worker: int) -> Sums:
         mine = rows.take(slice(m * worker // workers, m * (worker + 1) // workers))
         with np.errstate(all="ignore"):
-            return accumulate(reduce(b) for b in mine.blocks(size) if not abandoned.is_set())
+            return accumulate(
+                reduce(b) for b in mine.blocks(size * job.blocks) if not abandoned.is_set()
+            )
 
+    if workers == 1:
+        return share(0)
     with np.errstate(all="ignore"):
         return merged(threads.in_parallel(share, range(workers), on_failure=abandoned.set))
 

@@ -38,6 +38,7 @@ def evident_rounding(x: AnyArray) -> AnyArray:
         if x.dtype == np.float64:  # JAX may have no such type
             is_single = (x.view(np.int64) % 2**29 == 0).all(axis=0)  # the bits that float32 lacks
             digits = xp.rint(x * 10.0 ** (14 - xp.floor(xp.log10(x)))).astype(np.int64)
+            digits = np.gcd.reduce(digits, keepdims=True) if xp is np else digits
             ends_in_zeros = digits[None] % 10 ** np.arange(1, 15)[:, None, None] == 0
             decimal *= 10.0 ** ends_in_zeros.all(axis=1).sum(axis=0)
     is_whole = (x == xp.floor(x)).all(axis=0) & ~(is_single & (x > 2**24).any(axis=0))

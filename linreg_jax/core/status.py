@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from linreg_jax.core.arrays import AnyArray, Rows, centre, mean, namespace, product, varies
@@ -46,11 +47,11 @@ def status_of(
     Where no limit is known, a run has diverged if J ends above `ceiling`.
     """
     xp = namespace(distance)
-    converged = xp.all(distance <= tolerance)
+    converged = (distance <= tolerance).all()
     unstable = (cost > ceiling) & ~converged if unstable is None else unstable
     diverged = unstable | ~xp.isfinite(cost) | ~xp.isfinite(state.theta).all()
     # While J falls the average lags behind θ. Once only noise is left, it is the nearer by far.
-    wandering = xp.max(average_distance) < 0.7 * xp.max(distance)
+    wandering = average_distance.max() < 0.7 * distance.max()
     oscillating = state.reversing | wandering
     unconverged = xp.where(oscillating, int(Status.OSCILLATING), int(Status.UNFINISHED))
     stable = xp.where(converged, int(Status.CONVERGED), unconverged)
@@ -59,7 +60,7 @@ def status_of(
 
 def tolerance(y_mean: AnyArray, y_sd: AnyArray) -> AnyArray:
     """Give the distance from the optimum's predictions that counts as converged."""
-    limits = jnp.finfo(y_sd.dtype)
+    limits = np.finfo(y_sd.dtype)
     return float(limits.eps) ** 0.5 * y_sd + 16 * limits.eps * abs(y_mean) + limits.tiny**0.4
 
 

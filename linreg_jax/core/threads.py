@@ -29,8 +29,6 @@ def in_parallel(
 
     After an error or Ctrl-C the other threads are waited for, so `on_failure` must end them.
     """
-    if len(items) == 1:
-        return [function(items[0])]
     with one_blas_thread(), ThreadPoolExecutor(len(items) - 1) as pool:
         try:
             others = pool.map(function, items[1:])

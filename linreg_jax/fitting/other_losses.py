@@ -32,7 +32,7 @@ def fit(job: Job, solver: Descent, loss: Loss) -> Outcome:
         job.data.design,
         job.condensed.size,
         job.condensed.weight,
-        sample(job.source, any_loss.sample_size(loss, basis.terms.count)),
+        sample(job.source, any_loss.sample_size(loss, job.condensed.size, basis.terms.count)),
         any_loss.for_each_target(loss, k),
         targets=tuple(range(k)),
     )
@@ -73,8 +73,7 @@ def _recorded(loss: Loss, minima: list[Minimum]) -> Any:
 def _huber_errors(job: Job, minima: list[Minimum], white: inference.White) -> Uncertainty | str:
     """Give Huber's own errors, as RLM's H1, or under weights or `robust` a sandwich."""
     rows, scales, sums = job.condensed.size, [], []
-    weights = minima[0].problem.sample.weights
-    needs_sandwich = job.settings.robust or np.ptp(weights) > 0  # type: ignore[arg-type]
+    needs_sandwich = job.settings.robust or minima[0].problem.is_weighted
     for (theta, *_), problem, point in minima:
         loss: Any = problem.losses[0]
         assert point is not None
@@ -110,8 +109,10 @@ def _quantile_errors(job: Job, minima: list[Minimum], white: inference.White) ->
         sizes = abs(problem.residuals(theta))
         width = problem.typical(sizes, ties, share)
         pooled = np.average(_kernel(sizes, ties, width), weights=problem.sample.weights)
-        weigh = Partial(_quantile_parts, tau, ties, width, share, pooled, rows / job.dof)
-        sums.append(problem.products(problem.whitener(theta), weigh))
+        weigh = Partial(_quantile_parts, ties, width, share, pooled, rows / job.dof)
+        weigh = Partial(_with_squared_shares, weigh) if problem.is_weighted else weigh
+        sums.append(parts := problem.products(problem.whitener(theta), weigh))
+        parts["meat"] = tau * (1 - tau) * parts.get("meat", np.eye(len(parts["bread"])) / rows)
         if not pooled or sums[-1]["ties"] > rows - job.dof + 2 * (rows * tau * (1 - tau)) ** 0.5:
             return "too many rows tie at the quantile, or too few lie near it, to show its density"
     job.notes.cautions += findings.about_leverage(sums)
@@ -133,14 +134,17 @@ def _kernel(sizes: AnyArray, ties: float, width: float) -> AnyArray:
 
 
 def _quantile_parts(
-    tau: float, ties: float, width: float, share: float, pooled: float, factor: float, rows: Fitted
+    ties: float, width: float, share: float, pooled: float, factor: float, rows: Fitted
 ) -> dict[str, AnyArray]:
     sizes = abs(rows.y - rows.prediction)
     # A rare level has too few rows near the plane for a density of its own.
-    borrowed = 2 * rows.leverage / (2 * rows.leverage + share)
+    borrowed = namespace(sizes).maximum(1 - 1.05 * share / (2 * rows.leverage + share), 0)
     density = (1 - borrowed) * _kernel(sizes, ties, width) + borrowed * pooled
     return {
         "bread": rows.share * density * factor,
-        "meat": rows.share**2 * tau * (1 - tau),
         "ties": (sizes <= ties) & (rows.share > 0),
     }
+
+
+def _with_squared_shares(parts: Any, rows: Fitted) -> dict[str, AnyArray]:
+    return parts(rows) | {"meat": rows.share**2}

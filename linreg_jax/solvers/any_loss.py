@@ -13,7 +13,6 @@ from linreg_jax.core.losses import DEVIATIONS_IN_DELTA, MEDIAN_OF_NORMAL_SIZE, H
 from linreg_jax.core.twofloat import power_of_two
 from linreg_jax.solvers import newton, quantile
 from linreg_jax.solvers.derivatives import terms
-from linreg_jax.solvers.newton import Path
 from linreg_jax.solvers.problem import Point
 from linreg_jax.solvers.row_problem import Plane, RowProblem
 from linreg_jax.solvers.solution import Solution
@@ -35,10 +34,11 @@ class Minimum(NamedTuple):
     """None for a quantile, which has no derivatives."""
 
 
-def sample_size(loss: Loss, columns: int) -> int:
+def sample_size(loss: Loss, rows: int, columns: int) -> int:
     if isinstance(loss, Quantile):
-        return quantile.sample_size(columns)
-    return max(min(_SAMPLE_VALUES // (columns + 1), _MAX_SAMPLE_ROWS), 8 * columns)
+        return quantile.sample_size(rows, columns)
+    most = min(_SAMPLE_VALUES // (columns + 1), _MAX_SAMPLE_ROWS)
+    return max(rows if rows <= most else min(rows // 8, most // 2), 8 * columns)
 
 
 def for_each_target(loss: Loss, targets: int) -> tuple[Loss, ...]:
@@ -68,17 +68,14 @@ def minimise(problem: RowProblem, limit: int, epsilon: float | None) -> Minimum:
     theta, method = _start(problem), "steps by an active set" if problem.l1 else "L-BFGS"
     finds_delta = needs_delta(problem)
     if not problem.is_small:
-        path, sample = on_sample(problem, precision=0.01)
-        theta, problem = path.point.theta, problem.with_losses(*sample.losses)
+        theta, loss = on_sample(problem, precision=0.01)
+        problem = problem.with_losses(loss)
         method += ", from a fit to a sample"
-    path = Path(None, None, [])  # type: ignore[arg-type]
+    costs = list[float]()
     if finds_delta:
-        precision = 1e-9 if problem.is_small else 0.1 / problem.rows**0.5
-        path, problem = _with_delta(problem, theta, precision, limit)
-    last = newton.descend(
-        problem, path.point or problem.at(theta), limit - len(path.costs), epsilon
-    )
-    solution, point = newton.verdict(problem, last._replace(costs=path.costs + last.costs), method)
+        theta, problem, costs = _with_delta(problem, theta, limit)
+    path = newton.descend(problem, problem.at(theta), limit - len(costs), epsilon)
+    solution, point, _ = newton.verdict(problem, path._replace(costs=costs + path.costs), method)
     return Minimum(solution, problem, point)
 
 
@@ -86,22 +83,21 @@ def needs_delta(problem: RowProblem) -> bool:
     return isinstance(problem.losses[0], Huber) and problem.losses[0].delta is None
 
 
-def on_sample(problem: RowProblem, precision: float) -> tuple[Path, RowProblem]:
-    """Fit the sample to about this share of the noise, with δ if that is wanted."""
+def on_sample(problem: RowProblem, precision: float) -> tuple[np.ndarray, Loss]:
+    """Fit the sample to about this share of the noise. Give θ, and the loss with its δ."""
     sample = problem
     if not problem.is_small:  # a rare level's only row here must not drag it off to a fill value
         reach = 1e3 * problem.y_spread
         y = np.clip(problem.sample.y, problem.y_median - reach, problem.y_median + reach)
         sample = problem.on_rows(problem.sample._replace(y=y))
     if needs_delta(sample):
-        return _with_delta(sample, _start(sample), precision, newton.MAX_STEPS)
+        theta, sample, _ = _with_delta(sample, _start(sample), newton.MAX_STEPS, precision)
+        return theta, sample.losses[0]
     point = sample.at(_start(sample))
     for _ in range(3):  # the noise shows only as the fit improves
         noise = point.slope_size / sample.hessian(point).curvature
-        point = (
-            path := newton.descend(sample, point, 30, near_enough=precision * noise / 10)
-        ).point
-    return path, sample
+        point = newton.descend(sample, point, 30, near_enough=precision * noise / 10).point
+    return point.theta, sample.losses[0]
 
 
 def _start(problem: RowProblem) -> np.ndarray:
@@ -110,10 +106,8 @@ def _start(problem: RowProblem) -> np.ndarray:
     theta[0] = problem.y_median * problem.intercept
     if not isinstance(problem.losses[0], Huber):
         y = problem.sample.y[:, problem.targets[0]]
-        gains = np.subtract(
-            *(terms(problem.losses[0], 0 * y + p, y).loss for p in (0, theta[0, 0]))
-        )
-        theta *= bool(gains @ problem.sample.weights >= 0)
+        at_zero, at_median = (terms(problem.losses[0], 0 * y + p, y).loss for p in (0, theta[0, 0]))
+        theta *= bool((at_zero - at_median) @ problem.sample.weights >= 0)
     return theta
 
 
@@ -136,23 +130,25 @@ def _as_pinball(problem: RowProblem) -> tuple[float, float] | None:
 
 
 def _with_delta(
-    problem: RowProblem, theta: np.ndarray, precision: float, limit: int
-) -> tuple[Path, RowProblem]:
-    """Take turns at fitting θ for a δ, and at taking δ from θ's residuals, until δ stays."""
+    problem: RowProblem, theta: np.ndarray, limit: int, precision: float = 1e-8
+) -> tuple[np.ndarray, RowProblem, list[float]]:
+    """Take turns at fitting θ for a δ, and at taking δ from θ's residuals, until δ stays.
+
+    A turn leaves about a twentieth of δ's error. On large data, each turn costs passes, and it is
+    enough that what is left lies well within δ's own sampling error.
+    """
     loss: Any = problem.losses[0]
     delta, costs = loss.delta or _delta(problem, theta), list[float]()
-    change = 1.0 if problem.is_small else 0.0
-    for _ in range(200 if problem.is_small else 30):
-        problem, reach = problem.with_losses(Huber(delta)), max(precision, change / 10)
-        path = newton.descend(
-            problem, problem.at(theta), limit - len(costs), near_enough=reach * delta
-        )
+    change, precision = (1.0, precision) if problem.is_small else (0.0, 0.02)
+    for _ in range(200):
+        turn, reach = problem.with_losses(Huber(delta)), max(precision, change) / 10
+        path = newton.descend(turn, turn.at(theta), limit - len(costs), near_enough=reach * delta)
         theta, costs = path.point.theta, costs + path.costs
         before, delta = delta, _delta(problem, theta)
         change = min(abs(math.log(delta / before)), 1)
         if max(change, reach) <= precision or len(costs) >= limit:
             break
-    return path._replace(costs=costs), problem
+    return theta, problem.with_losses(Huber(delta)), costs
 
 
 def least_delta(problem: RowProblem, theta: np.ndarray) -> float:
@@ -166,7 +162,9 @@ def _delta(problem: RowProblem, theta: np.ndarray) -> float:
     median = problem.quantile(abs(problem.residuals(theta)), 0.5)
     if not problem.is_small and median > 0:
         unit = power_of_two(np.array(median))
-        counts = problem.fold(problem.design.into(Partial(_histogram, problem.plane(theta), unit)))
+        counts = problem.fold(
+            problem.design.into(Partial(_histogram, problem.plane(theta), unit), blocks=4)
+        )
         ends = ((_BINS + 1) << _BIN_BITS).astype(np.int32).view(np.float32)
         median = float(unit * np.interp(problem.weight / 2, np.cumsum(counts), ends))
     return max(median * DEVIATIONS_IN_DELTA / MEDIAN_OF_NORMAL_SIZE, least_delta(problem, theta))

@@ -1,10 +1,11 @@
 """A loss's derivatives by each prediction, from `jax.grad`.
 
-BLAS does the products with x, and only this is compiled. It sees pieces of fixed sizes, so no count
-of rows or columns compiles anything.
+BLAS does the products with x, and only this is compiled. It sees pieces of a few fixed sizes, so no
+count of rows or columns compiles anything.
 """
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,50 +18,64 @@ from linreg_jax.core.compiling import MAX_PROGRAMS
 from linreg_jax.core.losses import Loss
 from linreg_jax.sources.devices import host_precision
 
-_PIECES = 512, 8192
+_PIECES = 65536, 8192, 512
+_complete: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
 
 
 class Terms(NamedTuple):
-    """Each row's part in J and in its derivatives, before its weight."""
+    """What each row adds to J and to its derivatives, before its weight."""
 
     loss: AnyArray
     slope: AnyArray
     curvature: AnyArray
     secant: AnyArray
-    """Slope over residual: the curvature of a parabola with its minimum at the target. It is
-    there where the loss is straight, as Huber's is for outliers."""
+    """The mean curvature on the way to the target, which an outlier has even under Huber's loss."""
 
 
 def terms(loss: Loss, predictions: AnyArray, y: AnyArray) -> Terms:
     """Differentiate the loss at vectors of predictions and targets, in NumPy or in JAX."""
     if not isinstance(predictions, np.ndarray):
-        return Terms(*_stacked_terms(loss, jnp.stack([predictions, y])))
-    pieces, (leaves, structure) = [], jax.tree.flatten(loss)
-    leaves = list(map(np.asarray, leaves))
+        return _terms(loss, predictions, y)
+    leaves, structure = jax.tree.flatten(loss)
+    leaves, pieces, start = list(map(np.asarray, leaves)), [], 0
     with host_precision():
-        program = _compiled(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
-        for start in range(0, len(y), _PIECES[-1]):
-            count = min(len(y) - start, _PIECES[-1])
-            piece = np.empty((2, next(size for size in _PIECES if size >= count)))
-            piece[:, :count] = predictions[start : start + count], y[start : start + count]
-            piece[:, count:] = piece[:, :1]
-            pieces.append(np.asarray(program(leaves, piece))[:, :count])
-    return Terms(*(pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)))
+        while (left := len(y) - start) > 0:
+            piece = _aligned(2, next((size for size in _PIECES if size <= 4 * left), _PIECES[-1]))
+            end = start + (count := min(left, piece.shape[1]))
+            piece[0, :count], piece[1, :count] = predictions[start:end], y[start:end]
+            piece[:, count:], start = piece[:, :1], end
+            pieces.append([np.asarray(t)[:count] for t in _program(structure)(leaves, piece)])
+    return Terms(
+        *(pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True)))
+    )
 
 
-def _stacked_terms(loss: Loss, piece: jax.Array) -> jax.Array:
-    predictions, y = piece
+def compile_for_all_rows(loss: Loss) -> None:
+    """Compile for every size of piece now, so that no later count of rows compiles."""
+    program = _program(jax.tree.structure(loss))
+    if program not in _complete:
+        for size in _PIECES:
+            terms(loss, np.ones(size), np.ones(size))
+        _complete.add(program)
+
+
+def _terms(loss: Loss, predictions: jax.Array, y: jax.Array) -> Terms:
     require_shape(losses := loss(predictions, y), y.shape, "loss must give one value for each row.")
     slopes = jax.grad(lambda predictions: loss(predictions, y).sum())
     slope, curvature = jax.jvp(slopes, (predictions,), (jnp.ones_like(y),))
-    secant = jnp.where((loss(y, y) == 0) & (predictions != y), slope / (predictions - y), 0)
+    # Where the target is no prediction, as in Poisson's loss, the way to it means nothing.
+    has_secant = (loss(y, y) == 0) & (predictions != y)
+    secant = jnp.where(has_secant, (slope - slopes(y)) / (predictions - y), 0)
     curvature = jnp.fmax(curvature, 0)
-    return jnp.stack([losses, slope, curvature, jnp.fmax(secant, curvature)])
+    return Terms(losses, slope, curvature, jnp.fmax(secant, curvature))
 
 
 @functools.lru_cache(MAX_PROGRAMS)
-def _compiled(structure: Any, leaves: tuple[Any, ...]) -> Callable[..., Any]:
-    program = jax.jit(lambda leaves, piece: _stacked_terms(structure.unflatten(leaves), piece))
-    for size in _PIECES:
-        program([np.ones(*leaf) for leaf in leaves], np.zeros((2, size)))
-    return program
+def _program(structure: Any) -> Callable[..., Any]:
+    return jax.jit(lambda leaves, piece: _terms(structure.unflatten(leaves), *piece))
+
+
+def _aligned(rows: int, columns: int) -> np.ndarray:
+    """Give an empty array that JAX can read where it lies."""
+    buffer = np.empty(rows * columns + 8)
+    return buffer[-buffer.ctypes.data % 64 // 8 :][: rows * columns].reshape(rows, columns)

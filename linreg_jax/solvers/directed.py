@@ -11,15 +11,16 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.compiling import as_pytree, padded_size
 from linreg_jax.core.losses import Huber
 from linreg_jax.core.passes import Pass
+from linreg_jax.core.rates import LADDER, ladder
 from linreg_jax.core.status import Status
 from linreg_jax.solvers import stepping
+from linreg_jax.solvers.coordinates import Coordinates
 from linreg_jax.solvers.first_order import Descender
 from linreg_jax.solvers.options import Descent
-from linreg_jax.solvers.preconditioner import Preconditioner, preconditioner
+from linreg_jax.solvers.preconditioner import preconditioner
 from linreg_jax.solvers.problem import LeastSquares, Problem
 from linreg_jax.solvers.row_problem import RowProblem
 from linreg_jax.solvers.solution import Solution
-from linreg_jax.solvers.stepping import Coordinates
 from linreg_jax.sources import shuffling
 from linreg_jax.sources.source import Source
 
@@ -40,8 +41,10 @@ class Data:
 
 
 def descend(problem: Problem, solver: Descent, data: Data) -> Solution:
-    descender, limit = descender_for(problem, solver, data), _step_limit(problem, solver, data.rows)
-    alphas = descender.ladder() if solver.alpha is None else np.array([solver.alpha])
+    descender, limit = _descender(problem, solver, data), _step_limit(problem, solver, data.rows)
+    alphas = np.array(LADDER if solver.alpha is None else [solver.alpha])
+    if solver.alpha is None and descender.limit is not None:
+        alphas = ladder(np.float64(descender.limit))
     descender = dataclasses.replace(descender, method=descender.method.for_alphas(alphas))
     if descender.is_unstable(alphas).all():
         raise _divergence(descender.limit, alphas[0])
@@ -50,7 +53,7 @@ def descend(problem: Problem, solver: Descent, data: Data) -> Solution:
     if len(alphas) > 1 and solver.batch_size:  # whose noise shows only late
         run = descender.best(descender.until(run, limit), by_all_rows=True)
     elif len(alphas) > 1 and isinstance(problem, RowProblem) and not problem.is_small:
-        trial = descender_for(problem.on_rows(problem.sample), solver, data)
+        trial = _descender(problem.on_rows(problem.sample), solver, data)
         trial = dataclasses.replace(trial, method=descender.method)
         run = descender.begin(trial.best(trial.until(run, min(limit, _SWEEP_STEPS))).alphas)
     elif len(alphas) > 1:
@@ -77,12 +80,11 @@ def unit_of_steps(plain: bool, y_spread: np.ndarray) -> float:
     return 1.0 if plain or not y_spread.any() else float(y_spread.max())
 
 
-def descender_for(problem: Problem, solver: Descent, data: Data) -> Descender:
+def _descender(problem: Problem, solver: Descent, data: Data) -> Descender:
     method, k = solver.method, len(problem.y_centre)
     scaling = preconditioner(solver.scaling, problem.factor, problem.l2, data.spans)
     unit = unit_of_steps(method.plain, problem.y_spread)
-    shape = padded_size(scaling.size) + 1, k if solver.loss else padded_size(k)
-    coordinates, start = Coordinates(problem, scaling, unit, shape), np.zeros((1, k))
+    coordinates, start = Coordinates(problem, scaling, unit), np.zeros((1, k))
     if method.plain and solver.alpha is not None:  # the textbook starts by predicting 0
         start -= problem.y_centre
     elif isinstance(problem, RowProblem):
@@ -91,33 +93,17 @@ def descender_for(problem: Problem, solver: Descent, data: Data) -> Descender:
     if solver.batch_size is not None:
         advance = _on_batches(coordinates, solver, data)
     elif isinstance(problem, LeastSquares):
-        advance = stepping.on_equivalent_rows(problem, coordinates)
+        advance = stepping.on_equivalent_rows(coordinates)
     else:
-        advance = stepping.by_passes(problem, coordinates)
+        advance = stepping.by_passes(coordinates)
     return Descender(
         coordinates,
         dataclasses.replace(method, epsilon=solver.epsilon and solver.epsilon / unit**2),
         advance,
         coordinates.padded(start / unit),
-        limit=2 / _largest_curvature(problem, scaling) if method.plain else None,
+        limit=coordinates.largest_stable_alpha() if method.plain else None,
         is_limit_exact=method.plain and solver.loss is None and solver.batch_size is None,
     )
-
-
-def _largest_curvature(problem: Problem, scaling: Preconditioner) -> float:
-    """Give the largest eigenvalue of squared error's Hessian, in the scaled coordinates."""
-    root, stretch = problem.factor.standardised.root, scaling.stretch
-    if stretch is None or not root.size:
-        return 1.0
-    design, penalty = np.zeros(np.add(root.shape, 1)), np.append(0, problem.l2 * stretch**2)
-    design[0, 0], design[0, 1:], design[1:, 1:] = (
-        problem.intercept,
-        -scaling.offset * stretch,
-        root * stretch,
-    )
-    if problem.factor.is_wide:
-        return np.linalg.eigvalsh(design @ design.T)[-1] + penalty.max()
-    return np.linalg.eigvalsh(design.T @ design + np.diag(penalty))[-1]
 
 
 def _on_batches(coordinates: Coordinates, solver: Descent, data: Data) -> stepping.Advance:

@@ -118,7 +118,7 @@ class Factor:
 
     def theta(self, bias: np.ndarray, slopes: np.ndarray, columns: int) -> np.ndarray:
         """Give θ for all the design's columns. `bias` is the prediction at the means of x."""
-        return self.spread(np.vstack([bias - self.x_mean @ slopes, slopes]), columns)
+        return self.spread(np.concatenate([[bias - self.x_mean @ slopes], slopes]), columns)
 
     def spread(self, theta: np.ndarray, columns: int) -> np.ndarray:
         """Put θ in the design's order, with 0 for the columns that were left out."""

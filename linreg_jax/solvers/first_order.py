@@ -9,12 +9,13 @@ import jax
 import numpy as np
 
 from linreg_jax.core.loop import Method, State
-from linreg_jax.core.rates import LADDER, best_run, ladder
+from linreg_jax.core.rates import best_run
 from linreg_jax.core.status import Status, status_of
 from linreg_jax.solvers import stepping
+from linreg_jax.solvers.coordinates import Coordinates
 from linreg_jax.solvers.problem import Measure, Point
 from linreg_jax.solvers.solution import History, Solution
-from linreg_jax.solvers.stepping import Advance, Coordinates
+from linreg_jax.solvers.stepping import Advance
 
 _log = logging.getLogger("linreg_jax")
 
@@ -34,8 +35,16 @@ class Runs(NamedTuple):
         return jax.tree.map(lambda leaf: _kept(leaf)[run : run + 1], self)
 
 
+def best_by_cost(costs: np.ndarray, unstable: np.ndarray) -> int:
+    """Choose among runs. One has arrived once no other does better but for rounding."""
+    diverged = ~np.isfinite(costs[:, -1]) | unstable
+    lowest = costs[~diverged, -1].min(initial=np.inf)
+    there = costs <= lowest + 1e-15 * abs(lowest)
+    return int(best_run(diverged, np.where(there[:, -1], there.argmax(axis=1), -1), costs[:, -1]))
+
+
 def _kept(leaf: Any) -> Any:
-    return leaf if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) else np.asarray(leaf)
+    return np.asarray(leaf) if isinstance(leaf.dtype, np.dtype) else leaf  # not a random key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,16 +58,9 @@ class Descender:
     is_limit_exact: bool
     """Whether that is what the steps are, so that the limit decides stability."""
 
-    def ladder(self) -> np.ndarray:
-        return np.array(LADDER) if self.limit is None else ladder(np.float64(self.limit))
-
     def begin(self, alphas: np.ndarray) -> Runs:
         states = stepping.start(self.method, alphas, self.start)
         return Runs(alphas, states, np.zeros((len(alphas), 0)))
-
-    def sweep(self, alphas: np.ndarray, steps: int) -> Runs:
-        """Take one block of steps from the start."""
-        return Runs(alphas, *self.advance(self.method, alphas, self.start, steps))
 
     def until(self, runs: Runs, last: int) -> Runs:
         alphas, states, costs, done = runs.alphas, runs.states, [runs.costs], runs.steps
@@ -73,15 +75,10 @@ class Descender:
         return Runs(alphas, states, np.concatenate(costs, axis=1))
 
     def best(self, runs: Runs, by_all_rows: bool = False) -> Runs:
-        """Choose by J. A run has arrived once no other does better but for rounding."""
         costs = runs.costs
         if by_all_rows or not runs.steps:  # a batch's own J is noisy
             costs = np.array([[self.judge(phi)[0].cost] for phi in np.asarray(runs.states.theta)])
-        diverged = ~np.isfinite(costs[:, -1]) | self.is_unstable(runs.alphas)
-        lowest = costs[~diverged, -1].min(initial=np.inf)
-        there = (costs <= lowest + 1e-15 * abs(lowest)) & ~diverged[:, None]
-        arrivals = np.where(there[:, -1], there.argmax(axis=1), -1)
-        return runs.only(int(best_run(diverged, arrivals, costs[:, -1])))
+        return runs.only(best_by_cost(costs, self.is_unstable(runs.alphas)))
 
     def is_unstable(self, alphas: np.ndarray) -> np.ndarray:
         return alphas > (self.limit if self.is_limit_exact and self.limit else np.inf)
@@ -105,7 +102,10 @@ class Descender:
         return run
 
     def solution(self, run: Runs, swept: np.ndarray, method: str) -> Solution:
-        state = jax.tree.map(lambda leaf: np.asarray(leaf)[0], run.states._replace(memory=None))
+        state: Any = State._make(
+            leaf if leaf is None else np.asarray(leaf)[0]
+            for leaf in run.states._replace(memory=None)
+        )
         (point, measure), alpha = self.judge(state.theta), run.alphas[0]
         costs = np.append(run.costs[0, : state.steps] * self.coordinates.unit**2, point.cost)
         average = measure

@@ -65,12 +65,12 @@ def vertex_near(
     while True:
         table = _table(frame, around)
         programme = _programme(problem, theta, matrix, table, pull=1e-8 / scale * is_start)
-        phi, duals, on_plane = interior_point.minimise(programme, 1e-7 if is_start else 1e-14)
+        phi, duals, on_plane = interior_point.minimise(programme, 1e-9 if is_start else 1e-14)
         after = theta + matrix @ phi[:, None]
         if problem.l1:
             after[1:][on_plane[len(table) :]] = 0
         job = functools.partial(_pinball_sums, frame, problem.plane(after - theta))
-        before, cost, clipped, crossed = problem.fold(problem.design.into(job))
+        before, cost, clipped, crossed = problem.fold(problem.design.into(job, blocks=2))
         if not crossed or (is_start and frame.far > _FAR**2 * scale):
             break
         frame = dataclasses.replace(frame, far=frame.far * _FAR)

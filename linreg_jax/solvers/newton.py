@@ -7,14 +7,14 @@ what the model lacks. Under l1 an active set minimises the model together with t
 import collections
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from linreg_jax.core.status import Status
 from linreg_jax.solvers import active_set
-from linreg_jax.solvers.problem import Hessian, Point, Problem
+from linreg_jax.solvers.problem import Hessian, Measure, Point, Problem
 from linreg_jax.solvers.solution import History, Solution
 
 MAX_STEPS = 1000
@@ -54,7 +54,12 @@ def descend(
             # The rows bend J unevenly, so it is worth a dearer pass to learn how.
             hessian, damping = problem.hessian(point, damping), max(damping / 10, 1e-8)
             left, pairs = [problem.measure(point, hessian).worst], collections.deque(maxlen=_MEMORY)
-        after, alpha = _line_search(problem, point, _direction(problem, point, hessian, pairs))
+        # If this step is likely to be the last, the pass that tries it can give the verdict too.
+        is_last = len(left) > 1 and (measure.distance * left[-1] / left[-2] < measure.aim).all()
+        direction = _direction(problem, point, hessian, pairs)
+        after, alpha = _line_search(
+            problem, point, direction, problem.checked_at if is_last else problem.at
+        )
         damping = min(100 * damping, 1.0) if alpha < 0.1 and not pairs else damping
         failures = failures + 1 if after is point else 0
         if failures:
@@ -70,9 +75,9 @@ def descend(
     return Path(point, hessian, costs)
 
 
-def verdict(problem: Problem, path: Path, method: str) -> tuple[Solution, Point]:
+def verdict(problem: Problem, path: Path, method: str) -> tuple[Solution, Point, Measure]:
     """Test where a path ended, by a gradient that its steps did not use if there is one."""
-    point = problem.checked_at(path.point.theta)
+    point = path.point if path.point.is_checked else problem.checked_at(path.point.theta)
     measure = problem.measure(point, path.hessian)
     history = History(
         costs=np.append(path.costs, point.cost),
@@ -82,7 +87,7 @@ def verdict(problem: Problem, path: Path, method: str) -> tuple[Solution, Point]
         method=method,
         whitened_at=None if problem.l1 else 0,
     )
-    return Solution(point.theta, history), point
+    return Solution(point.theta, history), point, measure
 
 
 def _direction(
@@ -117,7 +122,9 @@ def _proximal_direction(problem: Problem, point: Point, hessian: Hessian) -> np.
     return np.concatenate([-gradient[:1] - offset @ change, change])
 
 
-def _line_search(problem: Problem, start: Point, direction: np.ndarray) -> tuple[Point, float]:
+def _line_search(
+    problem: Problem, start: Point, direction: np.ndarray, at: Callable[[np.ndarray], Point]
+) -> tuple[Point, float]:
     """Find an α at which J's slope along the direction has flattened, or else stay at the start.
 
     The slope leads, because J itself is blind to small gains: a fill value makes it 1e35.
@@ -133,7 +140,7 @@ def _line_search(problem: Problem, start: Point, direction: np.ndarray) -> tuple
     blur = max(1e-12, 16 * problem.eps) * rounding
     best, low, high, alpha = start, (0.0, first), (math.inf, math.nan), 1.0
     for _ in range(_MAX_TRIALS if first < 0 else 0):
-        point = problem.at(start.theta + alpha * direction)
+        point = at(start.theta + alpha * direction)
         now, rose = slope(point, -1), not point.cost <= start.cost + blur
         if not rose and (abs(now) <= -0.9 * first or (problem.l1 and now < 0)):
             return point, alpha

@@ -36,9 +36,6 @@ class Preconditioner:
         """Give the columns whose slopes φ holds, for standardised rows."""
         return self.transposed_times((x - self.offset).T).T
 
-    def mixing(self) -> np.ndarray:
-        return self.times(np.eye(self.size))
-
 
 def preconditioner(
     scaling: Scaling, factor: Factor, l2: float, spans: np.ndarray | None
@@ -58,7 +55,9 @@ def preconditioner(
 def whitening(factor: Factor, l2: float) -> Preconditioner:
     """Make P the inverse of the covariance plus l2. For wide data, φ spans only the rows."""
     if not factor.is_wide:
-        root = dataclasses.replace(factor, target=factor.target[:, :1]).ridge(l2).root
+        root = factor.root
+        if l2:
+            root = dataclasses.replace(factor, target=factor.target[:, :1]).ridge(l2).root
         return Preconditioner(
             factor.x_mean,
             len(root),

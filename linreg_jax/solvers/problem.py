@@ -17,7 +17,7 @@ from linreg_jax.core.arrays import EPS, Rows
 from linreg_jax.core.compress import rows_with_moments
 from linreg_jax.core.loop import least_subgradient
 from linreg_jax.core.losses import squared_error
-from linreg_jax.solvers import derivatives
+from linreg_jax.solvers.derivatives import terms
 from linreg_jax.solvers.factor import Factor
 from linreg_jax.solvers.preconditioner import Preconditioner, whitening
 
@@ -34,6 +34,7 @@ class Point(NamedTuple):
     secant: float = 1.0
     slope_size: float = 0.0
     """The root mean square of the loss's slope."""
+    is_checked: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,13 +158,13 @@ class LeastSquares(Problem):
         standard = self.factor.standardised
         predictions = np.concatenate([theta[:1], standard.root @ theta[1:]])
         targets = np.concatenate([0 * theta[:1], standard.target])
-        found = derivatives.terms(Partial(squared_error), predictions.ravel(), targets.ravel())
+        found = terms(Partial(squared_error), predictions.ravel(), targets.ravel())
         return self._point(theta, found.loss.sum(), found.slope.reshape(targets.shape))
 
     def checked_at(self, theta: np.ndarray) -> Point:
         standard = self.factor.standardised
         errors = np.concatenate([theta[:1], standard.root @ theta[1:] - standard.target])
-        return self._point(theta, (errors**2).sum() / 2, errors)
+        return self._point(theta, (errors**2).sum() / 2, errors)._replace(is_checked=True)
 
     def _point(self, theta: np.ndarray, cost: float, slopes: np.ndarray) -> Point:
         gradient = np.concatenate([slopes[:1], self.factor.standardised.root.T @ slopes[1:]])
@@ -187,6 +188,8 @@ class LeastSquares(Problem):
         standard = self.factor.standardised
         root, target = standard.root, standard.target
         if (more := least - len(root)) > 0:
-            root, target = (np.vstack([a, np.zeros((more, a.shape[1]))]) for a in (root, target))
+            root, target = (
+                np.concatenate([a, np.zeros((more, a.shape[1]))]) for a in (root, target)
+            )
         floor = standard.residual_variance
         return rows_with_moments(standard.x_mean, 0 * floor, root, target, floor)

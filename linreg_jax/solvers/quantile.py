@@ -24,8 +24,8 @@ _MAX_ROUNDS = 10
 _STEPS_IN_A_ROUND = 24
 
 
-def sample_size(columns: int) -> int:
-    return max(2 * NEAR_ROWS, 8 * columns)
+def sample_size(rows: int, columns: int) -> int:
+    return max(rows if rows <= 2 * NEAR_ROWS else NEAR_ROWS, 8 * columns)
 
 
 def fit(problem: RowProblem, tau: float, limit: int, epsilon: float | None) -> Solution:
@@ -40,7 +40,8 @@ def fit(problem: RowProblem, tau: float, limit: int, epsilon: float | None) -> S
     theta, near, costs = found.theta, max(NEAR_ROWS, 16 * n), list[float]()
     for attempt in range(_MAX_ROUNDS):
         share = min(near / problem.rows, 1) / 3
-        seen = max(share, 0.02)  # the sample is too small to show a narrower band
+        # The sample is too small to show a narrower band, and its plane was drawn through n rows.
+        seen = min(max(share, 0.02) + 2 * n / len(problem.sample.x), 0.5)
         band = typical_residual(problem, theta, seen) * share / seen
         smooth = problem.with_losses(Partial(_smoothed, tau, band))
         point, steps = smooth.at(theta), min(_STEPS_IN_A_ROUND, limit - len(costs))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +14,12 @@ from linreg_jax.core import passes, status
 from linreg_jax.core.arrays import EPS, AnyArray, Rows, namespace, product
 from linreg_jax.core.losses import MEDIAN_OF_NORMAL_SIZE, Huber, Loss, weighted_quantile
 from linreg_jax.core.passes import Pass, Sums
-from linreg_jax.solvers.derivatives import Terms, terms
+from linreg_jax.solvers.derivatives import Terms, compile_for_all_rows, terms
 from linreg_jax.solvers.factor import Whitener, cholesky
 from linreg_jax.solvers.problem import Hessian, Point, Problem
 from linreg_jax.solvers.sandwich import Fitted, Products
 
+_VALUES_IN_A_CALL = 1 << 21
 _MAX_OFFSET = 1000
 """Columns whose mean is over so many deviations are centred a block at a time, to keep digits."""
 
@@ -58,7 +60,9 @@ class RowProblem(Problem):
         return len(self.sample.x) == self.rows
 
     def with_losses(self, *losses: Loss) -> "RowProblem":
-        return dataclasses.replace(self, losses=losses)
+        other = dataclasses.replace(self, losses=losses)
+        vars(other).update(vars(self), losses=losses)  # with all that is known of the sample
+        return other
 
     def of_target(self, place: int) -> "RowProblem":
         return dataclasses.replace(
@@ -86,15 +90,22 @@ class RowProblem(Problem):
         sizes = abs(self.sample.y[:, self.targets] - self.y_median).T
         return np.array([self.typical(size) for size in sizes]) / MEDIAN_OF_NORMAL_SIZE
 
-    def quantile(self, values: np.ndarray, share: float) -> float:
+    @functools.cached_property
+    def is_weighted(self) -> bool:
+        weights: Any = self.sample.weights
+        return bool(np.ptp(weights)) or not math.isclose(
+            self.weight, self.rows * weights[0], rel_tol=1e-12
+        )
+
+    def quantile(self, values: np.ndarray, share: float, among: Any = slice(None)) -> float:
         """Give a quantile of values, one for each row of the sample."""
-        return float(weighted_quantile(values, self.sample.weights, share))
+        if self.is_weighted:
+            return float(weighted_quantile(values[among], self.sample.weights[among], share))  # type: ignore[index]
+        return float(np.quantile(values[among], share, method="averaged_inverted_cdf"))
 
     def typical(self, sizes: np.ndarray, floor: float = 0.0, share: float = 0.5) -> float:
         """Give a quantile of those sizes that are above a floor, or else the floor."""
-        above = sizes > floor
-        weights = self.sample.weights[above]  # type: ignore[index]
-        return float(weighted_quantile(sizes[above], weights, share)) if above.any() else floor
+        return self.quantile(sizes, share, above) if (above := sizes > floor).any() else floor
 
     def plane(self, theta: np.ndarray) -> Plane:
         factor = self.factor
@@ -115,23 +126,35 @@ class RowProblem(Problem):
         return abs(theta[0]) + (1 + offsets) @ abs(theta[1:])
 
     def at(self, theta: np.ndarray) -> Point:
+        for loss in self.losses:
+            compile_for_all_rows(loss)
         return self._at(theta, Partial(terms))
 
     def checked_at(self, theta: np.ndarray) -> Point:
-        is_known = all(isinstance(loss, Huber) for loss in self.losses)
-        return self._at(theta, Partial(_huber_terms if is_known else terms))
+        if not isinstance(self.losses[0], Huber):
+            return self.at(theta)._replace(is_checked=True)
+        return self._at(theta, Partial(_huber_terms))._replace(is_checked=True)
 
     def _at(self, theta: np.ndarray, differentiate: Partial) -> Point:
         factor, plane = self.factor, self.plane(theta)
-        job = self.design.into(Partial(_loss_sums, differentiate, self.losses, plane))
+        blocks = max(
+            1,
+            _VALUES_IN_A_CALL
+            // (self.design.columns + 1)
+            // passes.block_rows(self.design.columns + 1),
+        )
+        job = self.design.into(Partial(_loss_sums, differentiate, self.losses, plane), blocks)
         with np.errstate(all="ignore"):
             means = self.fold(job) / self.weight
-            slope, products = means[0], means[5:][factor.columns]
+            found, products = Terms(*means[:4]), means[5:][factor.columns]
+            slope = found.slope
             if plane.shift is None:
                 products = products - factor.x_mean[:, None] * slope
             gradient = np.vstack([slope, products / factor.sd[:, None]])
-            return self.penalised(theta, means[1].sum(), gradient)._replace(
-                curvature=means[2].min(), secant=means[3].min(), slope_size=means[4].min() ** 0.5
+            return self.penalised(theta, found.loss.sum(), gradient)._replace(
+                curvature=found.curvature.min(),
+                secant=found.secant.min(),
+                slope_size=means[4].min() ** 0.5,
             )
 
     def tolerances(self, point: Point, hessian: Hessian) -> tuple[np.ndarray, np.ndarray]:
@@ -180,27 +203,23 @@ class RowProblem(Problem):
 def _loss_sums(
     differentiate: Callable[..., Terms], losses: tuple[Loss, ...], plane: Plane, block: Rows
 ) -> AnyArray:
-    """Sum, for each target: the slope, the loss, two curvatures, the slope², and slope × x."""
+    """Sum the four terms, the squared slope and slope × x, in a column for each target."""
     xp, (x, pairs), columns = namespace(block.x), plane(block), []
     for loss, (predictions, y) in zip(losses, pairs, strict=True):
         found = differentiate(loss, predictions, y)
-        weighted = found if block.weights is None else Terms(*(block.weights * t for t in found))
-        sums = [term.sum() for term in (weighted.slope, weighted.loss, *weighted[2:])]
-        squares = product(weighted.slope, found.slope)
-        columns.append(xp.append(xp.array([*sums, squares]), product(weighted.slope, x)))
+        weights = xp.ones_like(y) if block.weights is None else block.weights
+        slopes = found.slope if block.weights is None else weights * found.slope
+        sums = [*(product(weights, term) for term in found), product(slopes, found.slope)]
+        columns.append(xp.concatenate([xp.array(sums), product(slopes, x)]))
     return xp.stack(columns, axis=1)
 
 
 def _huber_terms(loss: Huber, predictions: AnyArray, y: AnyArray) -> Terms:
-    residuals = predictions - y
-    slope = loss.slope(residuals)
+    slope = loss.slope(residuals := predictions - y)
     inside = (slope == residuals).astype(slope.dtype)
-    secant = loss.delta / namespace(slope).maximum(abs(residuals), loss.delta)
-    return Terms(slope * (residuals - slope / 2), slope, inside, secant)
+    return Terms(slope * (residuals - slope / 2), slope, inside, inside)
 
 
 def _curvatures(loss: Loss, damping: float, rows: Fitted) -> dict[str, AnyArray]:
-    found = terms(loss, rows.prediction, rows.y)
-    return {
-        "curvature": rows.share * (found.curvature + damping * (found.secant - found.curvature))
-    }
+    _, _, curvature, secant = terms(loss, rows.prediction, rows.y)
+    return {"curvature": rows.share * (curvature + damping * (secant - curvature))}

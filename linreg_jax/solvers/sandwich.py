@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from linreg_jax.core.arrays import AnyArray, Rows, namespace, product
 from linreg_jax.solvers.factor import Whitener
@@ -42,17 +43,20 @@ class Products:
     weigh: Callable[[Fitted], dict[str, AnyArray]]
 
     def __call__(self, block: Rows) -> dict[str, AnyArray]:
-        xp, fit, t = namespace(block.x), self.whitener, self.target
+        fit, t = self.whitener, self.target
         white = block._replace(x=fit.features(block.x))
         prediction = fit.y_mean[t] + product(white.x, fit.target[:, t])
         rows = Fitted(prediction, block.y[:, t], *leverages(white, self.intercept, self.weight))
-        z = xp.concatenate([xp.ones_like(white.y[:, :1]), white.x], axis=1)
         weighings = {"high leverage": rows.leverage > 0.499, **self.weigh(rows)}
 
-        def summed(weights: AnyArray) -> AnyArray:
-            if weights.dtype == bool:
-                return weights.sum(dtype=z.dtype)
-            scaled = xp.sqrt(weights)[:, None] * z
-            return product(scaled.T, scaled)
+        return {name: _products(white.x, weights) for name, weights in weighings.items()}
 
-        return {name: summed(weights) for name, weights in weighings.items()}
+
+def _products(x: AnyArray, weights: AnyArray) -> AnyArray:
+    xp = namespace(x)
+    if weights.dtype == bool:
+        return weights.sum(dtype=x.dtype)
+    if xp is np and np.count_nonzero(weights) < len(x) / 2:  # as under a kernel
+        x, weights = x[weights != 0], weights[weights != 0]
+    scaled, first = xp.sqrt(weights)[:, None] * x, xp.append(weights.sum(), product(weights, x))
+    return xp.vstack([first, xp.column_stack([first[1:], product(scaled.T, scaled)])])

@@ -1,18 +1,24 @@
 """Choose the way to the optimum from what the user asked for."""
 
+import dataclasses
+
 import numpy as np
 
 from linreg_jax.core.optimizers import evaluates_cost
+from linreg_jax.core.rates import ladder
 from linreg_jax.solvers import any_loss, directed, newton
 from linreg_jax.solvers.any_loss import Minimum
+from linreg_jax.solvers.coordinates import Coordinates
 from linreg_jax.solvers.directed import Data
+from linreg_jax.solvers.first_order import best_by_cost
 from linreg_jax.solvers.options import Descent
-from linreg_jax.solvers.problem import LeastSquares
+from linreg_jax.solvers.preconditioner import preconditioner
+from linreg_jax.solvers.problem import LeastSquares, Measure
 from linreg_jax.solvers.row_problem import RowProblem
 from linreg_jax.solvers.solution import Solution, side_by_side
+from linreg_jax.solvers.stepping import short_sweep
 from linreg_jax.sources.devices import host_precision
 
-_SWEEP_STEPS = 32
 _DEAR_STEP = 5000
 """With more multiplications than this in a step, a sweep would cost more than whitening."""
 _MAX_NEWTON_STEPS = 20
@@ -26,20 +32,33 @@ def least_squares(problem: LeastSquares, solver: Descent, data: Data) -> Solutio
     factor, k = problem.factor, len(problem.y_centre)
     theta, swept = np.zeros((len(factor.columns) + 1, k)), None
     if solver.scaling != "whiten" and not factor.is_wide and factor.root.size * k <= _DEAR_STEP:
-        descender = directed.descender_for(problem, solver, data)
-        alphas = descender.ladder()
-        with host_precision():
-            run = descender.best(descender.sweep(alphas, _SWEEP_STEPS))
-        swept = descender.solution(run, alphas, directed.method_name(solver, problem.l1))
+        swept, measure = _swept(problem, solver, data)
+        if measure.arrived:
+            return swept
         theta = swept.theta
 
     path = newton.descend(problem, problem.at(theta), _MAX_NEWTON_STEPS)
-    if swept is not None and not path.costs:
-        return swept
     steps = "a Newton step" if len(path.costs) == 1 else "Newton steps"
     method = "an active set" if problem.l1 else f"{steps} on whitened features"
-    solution, _ = newton.verdict(problem, path, method)
+    solution, _, _ = newton.verdict(problem, path, method)
     return solution._replace(history=swept.history.then(solution.history)) if swept else solution
+
+
+def _swept(problem: LeastSquares, solver: Descent, data: Data) -> tuple[Solution, Measure]:
+    coordinates = Coordinates(
+        problem, preconditioner(solver.scaling, problem.factor, problem.l2, data.spans)
+    )
+    alphas = ladder(np.float64(limit := coordinates.largest_stable_alpha()))
+    with host_precision():
+        phis, costs = map(np.asarray, short_sweep(coordinates.equivalent_objective(), alphas))
+    best = best_by_cost(costs, unstable=alphas > limit)
+    point = problem.checked_at(coordinates.theta(phis[best]))
+    path = newton.Path(point, problem.hessian(point), costs[best].tolist())
+    (theta, history, _), _, measure = newton.verdict(
+        problem, path, directed.method_name(solver, problem.l1)
+    )
+    chosen = {"alpha": float(alphas[best]), "swept": tuple(alphas.tolist()), "whitened_at": None}
+    return Solution(theta, dataclasses.replace(history, **chosen)), measure  # type: ignore[arg-type]
 
 
 def other_loss(problem: RowProblem, solver: Descent, data: Data) -> tuple[Solution, list[Minimum]]:
@@ -53,7 +72,7 @@ def other_loss(problem: RowProblem, solver: Descent, data: Data) -> tuple[Soluti
         return side_by_side([minimum.solution for minimum in minima]), minima
 
     if any_loss.needs_delta(problem):
-        losses = [any_loss.on_sample(one, precision=1e-6)[1].losses[0] for one in problems]
+        losses = [any_loss.on_sample(one, precision=1e-8)[1] for one in problems]
         problem = problem.with_losses(*losses)
     with host_precision():
         solution = directed.descend(problem, solver, data)

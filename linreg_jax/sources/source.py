@@ -145,7 +145,9 @@ class Head(Source):
         def local() -> np.ndarray:
             if not self._chunks:
                 return np.full(features, EPS)
-            return evident_rounding(devices.local_rows(self._chunks[0].x, 16))
+            return evident_rounding(
+                devices.local_rows(self._chunks[0].x, 16 if features < 256 else 6)
+            )
 
         return np.max(hosts.gather(local), axis=0)
 

@@ -117,8 +117,8 @@ def jobs(folder: Path, size: float) -> list[Job]:
     ]
 
 
-def _timed_fit(files: list[Path]) -> tuple[float, int]:
-    start, answer = time.perf_counter(), _our_fit(*files)
+def _timed_fit(arguments: list[Any]) -> tuple[float, int]:
+    start, answer = time.perf_counter(), _our_fit(*arguments)
     return time.perf_counter() - start, answer.peak_bytes
 
 
@@ -130,13 +130,20 @@ def scale(folder: Path, size: float) -> Result:
         files = [write_table(folder / f"{i}.{kind}", count, seed=i) for i in range(10)]
         tiny = write_table(folder / f"tiny.{kind}", 100)
         os.sync()  # or writing the files out would slow the first runs
-        for used, total in ([tiny], 100), (files[:1], count), (files, 10 * count):
-            runs = [_timed_fit(used) for _ in range(3)]
+        plain, huber = (), ("--huber", "auto")
+        for used, total, options in (
+            ([tiny], 100, plain),
+            (files[:1], count, plain),
+            (files, 10 * count, plain),
+            (files, 10 * count, huber),
+        ):
+            runs = [_timed_fit([*used, *options]) for _ in range(1 if options else 3)]
             seconds, peak = statistics.median(t for t, _ in runs), max(peak for _, peak in runs)
             stored = sum(file.stat().st_size for file in used)
             rows.append(
                 {
                     "format": kind,
+                    "loss": "Huber" if options else "squared",
                     "rows": f"{total:,}",
                     "GB": round(stored / 1e9, 2),
                     "seconds": round(seconds, 2),
@@ -147,7 +154,7 @@ def scale(folder: Path, size: float) -> Result:
             file.unlink()
     figure = new_figure(9, 3.5)
     for ax, measure in zip(figure.subplots(1, 2), ("seconds", "peak MB"), strict=True):
-        for pair in rows[:3], rows[3:]:
+        for pair in rows[:3], rows[4:7]:
             ax.plot(
                 *([row[key] for row in pair] for key in ("GB", measure)),
                 "o-",

@@ -1,42 +1,27 @@
-"""Fit under a loss other than squared error, with standard errors for Huber's and a quantile's."""
+"""Fit under a loss other than squared error."""
 
-import statistics
+import math
 from typing import Any
 
+import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from linreg_jax.core.arrays import AnyArray, namespace
+from linreg_jax.core.arrays import AnyArray, Rows
+from linreg_jax.core.compiling import as_pytree
 from linreg_jax.core.losses import DEVIATIONS_IN_DELTA, Huber, Loss, Quantile
-from linreg_jax.fitting import findings, inference
-from linreg_jax.fitting.inference import Uncertainty
+from linreg_jax.fitting import findings, inference, loss_errors
 from linreg_jax.fitting.job import Job, Outcome
 from linreg_jax.solvers import any_loss, strategy
 from linreg_jax.solvers.any_loss import Minimum
-from linreg_jax.solvers.near_rows import tie_size
 from linreg_jax.solvers.options import Descent
-from linreg_jax.solvers.row_problem import RowProblem
-from linreg_jax.solvers.sandwich import Fitted
+from linreg_jax.solvers.row_problem import RowProblem, Sample
 from linreg_jax.sources.sampling import sample
 
 
 def fit(job: Job, solver: Descent, loss: Loss) -> Outcome:
     factor, basis, k = job.reduced.factor, job.design.basis, len(job.design.targets)
-    problem = RowProblem(
-        factor,
-        job.settings.l1,
-        job.settings.l2,
-        job.settings.intercept,
-        job.source.working_eps,
-        job.source.fold,
-        job.data.design,
-        job.condensed.size,
-        job.condensed.weight,
-        sample(job.source, any_loss.sample_size(loss, job.condensed.size, basis.terms.count)),
-        any_loss.for_each_target(loss, k),
-        targets=tuple(range(k)),
-    )
-    solution, minima = strategy.other_loss(problem, solver, job.data)
+    solution, minima = strategy.other_loss(_problems(job, loss), solver, job.data)
     job.notes.cautions += findings.about_descent(solution, solver)
     slopes = solution.theta[1:] / factor.sd[:, None]
     theta = factor.theta(solution.theta[0], slopes, basis.terms.count)
@@ -47,7 +32,7 @@ def fit(job: Job, solver: Descent, loss: Loss) -> Outcome:
             "the formulas hold for squared error, Huber and Quantile, not for another loss"
         )
     white = inference.White(factor, basis, job.settings.intercept, factor.root @ slopes)
-    errors = _huber_errors if isinstance(loss, Huber) else _quantile_errors
+    errors = loss_errors.huber if isinstance(loss, Huber) else loss_errors.quantile
     nothing, recorded = np.full(k, np.nan), _recorded(loss, minima)
     found_delta = isinstance(loss, Huber) and loss.delta is None
     return Outcome(
@@ -61,90 +46,59 @@ def fit(job: Job, solver: Descent, loss: Loss) -> Outcome:
     )
 
 
+def _problems(job: Job, loss: Loss) -> list[RowProblem]:
+    """Pose each target's problem, on one sample."""
+    settings, design, rows, weight = (
+        job.settings,
+        job.data.design,
+        job.condensed.size,
+        job.condensed.weight,
+    )
+    drawn = sample(job.source, any_loss.sample_size(loss, rows, design.columns))
+    x, y, weights = design.into(lambda block: block)(drawn)
+    is_even = not np.ptp(weights) and math.isclose(weight, rows * weights[0], rel_tol=1e-12)
+    return [
+        RowProblem(
+            job.reduced.factor,
+            settings.l1,
+            settings.l2,
+            settings.intercept,
+            job.source.working_eps,
+            job.source.fold,
+            design.then(Partial(_with_target, target)) if y.shape[1] > 1 else design,
+            rows,
+            weight,
+            Sample(x, y[:, target], None if is_even else weights),
+            _for_target(as_pytree(loss), target, y.shape[1]),
+        )
+        for target in range(y.shape[1])
+    ]
+
+
+def _with_target(target: int, block: Rows) -> Rows:
+    return block._replace(y=block.y[:, target, None])
+
+
+def _for_target(loss: Loss, target: int, targets: int) -> Loss:
+    """Give one target's part of a loss, which may have a parameter for each."""
+    if isinstance(loss, Huber | Quantile):
+        return jax.tree.map(
+            lambda values: float(np.broadcast_to(np.ravel(values), targets)[target]),
+            loss,
+            is_leaf=lambda value: isinstance(value, list | tuple),
+        )
+    return loss if targets == 1 else Partial(_column, loss, target)
+
+
+def _column(loss: Loss, target: int, predictions: AnyArray, y: AnyArray) -> AnyArray:
+    losses = loss(predictions[:, None], y[:, None])
+    return losses[:, target % losses.shape[1]] if losses.ndim == 2 else losses
+
+
 def _recorded(loss: Loss, minima: list[Minimum]) -> Any:
     """Give the loss with its parameter for each target, or the name of a user's own."""
     if not isinstance(loss, Huber | Quantile):
         function = getattr(loss, "func", loss)
         return getattr(function, "__name__", type(function).__name__)
-    values = [float(value) for one in minima for value in vars(one.problem.losses[0]).values()]
+    values = [float(value) for one in minima for value in vars(one.problem.loss).values()]
     return type(loss)(values[0] if len(set(values)) == 1 else tuple(values))
-
-
-def _huber_errors(job: Job, minima: list[Minimum], white: inference.White) -> Uncertainty | str:
-    """Give Huber's own errors, as RLM's H1, or under weights or `robust` a sandwich."""
-    rows, scales, sums = job.condensed.size, [], []
-    needs_sandwich = job.settings.robust or minima[0].problem.is_weighted
-    for (theta, *_), problem, point in minima:
-        loss: Any = problem.losses[0]
-        assert point is not None
-        if loss.delta <= 2 * any_loss.least_delta(problem, theta) or not point.slope_size:
-            return "over half of the rows are fitted exactly, which leaves no scale for the noise"
-        if point.curvature * rows <= rows - job.dof + 0.5:
-            return "too few residuals are within δ to show the curvature"
-        inflation = 1 + (1 - job.dof / rows) * (1 / point.curvature - 1)
-        scales.append(inflation * point.slope_size / point.curvature / job.dof**0.5)
-        if needs_sandwich:
-            weigh = Partial(_huber_parts, loss, point.curvature, point.slope_size**2)
-            sums.append(problem.products(problem.whitener(theta), weigh))
-    job.notes.cautions += findings.about_leverage(sums)
-    return white.sandwich("sandwich", sums) if needs_sandwich else white.classical(np.array(scales))
-
-
-def _huber_parts(loss: Huber, curvature: float, square: float, rows: Fitted) -> dict[str, AnyArray]:
-    """The more a row fits itself the less it shows, so the means of all rows stand in for that."""
-    slope = loss.slope(residuals := rows.prediction - rows.y)
-    return {
-        "bread": rows.share
-        * (abs(1 - rows.leverage) * (slope == residuals) + rows.leverage * curvature),
-        "meat": rows.share**2 * (slope**2 + rows.leverage * square),
-    }
-
-
-def _quantile_errors(job: Job, minima: list[Minimum], white: inference.White) -> Uncertainty | str:
-    """Give Powell's sandwich, whose bread is the density of the residuals near 0."""
-    rows, sums = job.condensed.size, []
-    for (theta, *_), problem, _ in minima:
-        tau = problem.losses[0].tau  # type: ignore[attr-defined]
-        share, ties = _kernel_share(tau, rows), tie_size(problem, theta)
-        sizes = abs(problem.residuals(theta))
-        width = problem.typical(sizes, ties, share)
-        pooled = np.average(_kernel(sizes, ties, width), weights=problem.sample.weights)
-        weigh = Partial(_quantile_parts, ties, width, share, pooled, rows / job.dof)
-        weigh = Partial(_with_squared_shares, weigh) if problem.is_weighted else weigh
-        sums.append(parts := problem.products(problem.whitener(theta), weigh))
-        parts["meat"] = tau * (1 - tau) * parts.get("meat", np.eye(len(parts["bread"])) / rows)
-        if not pooled or sums[-1]["ties"] > rows - job.dof + 2 * (rows * tau * (1 - tau)) ** 0.5:
-            return "too many rows tie at the quantile, or too few lie near it, to show its density"
-    job.notes.cautions += findings.about_leverage(sums)
-    return white.sandwich("sandwich", sums)
-
-
-def _kernel_share(tau: float, rows: int) -> float:
-    """Give the share of rows that the kernel spans, from Bofinger's bandwidth."""
-    normal = statistics.NormalDist()
-    z = normal.inv_cdf(tau)
-    bandwidth = (4.5 * normal.pdf(z) ** 4 / (2 * z**2 + 1) ** 2 / rows) ** (1 / 5)
-    return min(3 * bandwidth, 1.5 * min(tau, 1 - tau))
-
-
-def _kernel(sizes: AnyArray, ties: float, width: float) -> AnyArray:
-    """Epanechnikov's, without the rows that the plane was made to pass through."""
-    within = namespace(sizes).minimum(sizes / (width + 1e-300), 1)
-    return (sizes > ties) * 0.75 * (1 - within**2) / (width + 1e-300)
-
-
-def _quantile_parts(
-    ties: float, width: float, share: float, pooled: float, factor: float, rows: Fitted
-) -> dict[str, AnyArray]:
-    sizes = abs(rows.y - rows.prediction)
-    # A rare level has too few rows near the plane for a density of its own.
-    borrowed = namespace(sizes).maximum(1 - 1.05 * share / (2 * rows.leverage + share), 0)
-    density = (1 - borrowed) * _kernel(sizes, ties, width) + borrowed * pooled
-    return {
-        "bread": rows.share * density * factor,
-        "ties": (sizes <= ties) & (rows.share > 0),
-    }
-
-
-def _with_squared_shares(parts: Any, rows: Fitted) -> dict[str, AnyArray]:
-    return parts(rows) | {"meat": rows.share**2}

@@ -15,7 +15,7 @@ import numpy as np
 
 from linreg_jax.core.arrays import AnyArray, require_shape
 from linreg_jax.core.compiling import MAX_PROGRAMS
-from linreg_jax.core.losses import Loss
+from linreg_jax.core.losses import Huber, Loss
 from linreg_jax.sources.devices import host_precision
 
 _PIECES = 65536, 8192, 512
@@ -48,6 +48,13 @@ def terms(loss: Loss, predictions: AnyArray, y: AnyArray) -> Terms:
     return Terms(
         *(pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True)))
     )
+
+
+def huber_terms(loss: Huber, predictions: AnyArray, y: AnyArray) -> Terms:
+    """Give Huber's terms in closed form, as a check. They serve only where the secant is moot."""
+    slope = loss.slope(residuals := predictions - y)
+    inside = (slope == residuals).astype(slope.dtype)
+    return Terms(slope * (residuals - slope / 2), slope, inside, inside)
 
 
 def compile_for_all_rows(loss: Loss) -> None:

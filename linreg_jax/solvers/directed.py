@@ -5,11 +5,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.compiling import as_pytree, padded_size
-from linreg_jax.core.losses import Huber
+from linreg_jax.core.losses import Huber, Quantile
 from linreg_jax.core.passes import Pass
 from linreg_jax.core.rates import LADDER, ladder
 from linreg_jax.core.status import Status
@@ -19,7 +20,7 @@ from linreg_jax.solvers.first_order import Descender
 from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.preconditioner import preconditioner
 from linreg_jax.solvers.problem import LeastSquares, Problem
-from linreg_jax.solvers.row_problem import RowProblem
+from linreg_jax.solvers.row_problem import Targets
 from linreg_jax.solvers.solution import Solution
 from linreg_jax.sources import shuffling
 from linreg_jax.sources.source import Source
@@ -52,8 +53,8 @@ def descend(problem: Problem, solver: Descent, data: Data) -> Solution:
     run = descender.begin(alphas)
     if len(alphas) > 1 and solver.batch_size:  # whose noise shows only late
         run = descender.best(descender.until(run, limit), by_all_rows=True)
-    elif len(alphas) > 1 and isinstance(problem, RowProblem) and not problem.is_small:
-        trial = _descender(problem.on_rows(problem.sample), solver, data)
+    elif len(alphas) > 1 and isinstance(problem, Targets) and not problem.each[0].is_small:
+        trial = _descender(Targets.of([one.on_sample() for one in problem.each]), solver, data)
         trial = dataclasses.replace(trial, method=descender.method)
         run = descender.begin(trial.best(trial.until(run, min(limit, _SWEEP_STEPS))).alphas)
     elif len(alphas) > 1:
@@ -87,8 +88,8 @@ def _descender(problem: Problem, solver: Descent, data: Data) -> Descender:
     coordinates, start = Coordinates(problem, scaling, unit), np.zeros((1, k))
     if method.plain and solver.alpha is not None:  # the textbook starts by predicting 0
         start -= problem.y_centre
-    elif isinstance(problem, RowProblem):
-        start += problem.y_median * problem.intercept
+    elif isinstance(problem, Targets) and problem.intercept:
+        start += [one.sample.median for one in problem.each]
 
     if solver.batch_size is not None:
         advance = _on_batches(coordinates, solver, data)
@@ -121,9 +122,9 @@ def _on_batches(coordinates: Coordinates, solver: Descent, data: Data) -> steppi
             yield Rows(x, stack.y - problem.y_centre, stack.weights)
 
     loss: Any = as_pytree(solver.loss)
-    if isinstance(loss, Huber) and isinstance(problem, RowProblem):
-        deltas = np.array([[one.delta for one in problem.losses]])  # type: ignore[attr-defined]
-        loss = Huber(deltas if deltas.size > 1 else deltas.item())
+    if isinstance(loss, Huber | Quantile) and isinstance(problem, Targets):
+        each = np.array([jax.tree.leaves(one.loss) for one in problem.each]).T
+        loss = type(loss)(each if each.size > 1 else each.item())
     return stepping.on_batches(coordinates, standardised(), most, loss)
 
 

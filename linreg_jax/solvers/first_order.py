@@ -13,7 +13,7 @@ from linreg_jax.core.rates import best_run
 from linreg_jax.core.status import Status, status_of
 from linreg_jax.solvers import stepping
 from linreg_jax.solvers.coordinates import Coordinates
-from linreg_jax.solvers.problem import Measure, Point
+from linreg_jax.solvers.problem import Measure
 from linreg_jax.solvers.solution import History, Solution
 from linreg_jax.solvers.stepping import Advance
 
@@ -77,27 +77,26 @@ class Descender:
     def best(self, runs: Runs, by_all_rows: bool = False) -> Runs:
         costs = runs.costs
         if by_all_rows or not runs.steps:  # a batch's own J is noisy
-            costs = np.array([[self.judge(phi)[0].cost] for phi in np.asarray(runs.states.theta)])
+            costs = np.array([[self.judge(phi)[0]] for phi in np.asarray(runs.states.theta)])
         return runs.only(best_by_cost(costs, self.is_unstable(runs.alphas)))
 
     def is_unstable(self, alphas: np.ndarray) -> np.ndarray:
         return alphas > (self.limit if self.is_limit_exact and self.limit else np.inf)
 
-    def judge(self, phi: np.ndarray) -> tuple[Point, Measure]:
+    def judge(self, phi: np.ndarray) -> tuple[float, Measure]:
         with np.errstate(all="ignore"):
-            point = self.coordinates.problem.checked_at(self.coordinates.theta(phi))
-            return point, self.coordinates.problem.measure(point)
+            return self.coordinates.problem.judge(self.coordinates.theta(phi))
 
     def until_arrival(self, run: Runs, last: int) -> Runs:
         """Go on until the gradient says that there is no more to gain."""
         before = None
         while run.steps < last:
             after = self.until(run, min(last, run.steps + max(8, run.steps // 4)))
-            point, measure = self.judge(np.asarray(after.states.theta)[0])
+            cost, measure = self.judge(np.asarray(after.states.theta)[0])
             if before is not None and before.converged and not measure.worst < before.worst:
                 break
             run, before = after, measure
-            if measure.arrived or not math.isfinite(point.cost):
+            if measure.arrived or not math.isfinite(cost):
                 break
         return run
 
@@ -106,14 +105,14 @@ class Descender:
             leaf if leaf is None else np.asarray(leaf)[0]
             for leaf in run.states._replace(memory=None)
         )
-        (point, measure), alpha = self.judge(state.theta), run.alphas[0]
-        costs = np.append(run.costs[0, : state.steps] * self.coordinates.unit**2, point.cost)
+        (cost, measure), alpha = self.judge(state.theta), run.alphas[0]
+        costs = np.append(run.costs[0, : state.steps] * self.coordinates.unit**2, cost)
         average = measure
         if not (measure.converged and self.is_limit_exact):
-            costs[0], average = self.judge(self.start)[0].cost, self.judge(state.average)[1]
+            costs[0], average = self.judge(self.start)[0], self.judge(state.average)[1]
         status = status_of(
             state,
-            cost=point.cost,
+            cost=cost,
             ceiling=costs[0],
             distance=measure.distance,
             average_distance=average.distance,
@@ -129,4 +128,4 @@ class Descender:
             swept=tuple(swept.tolist()) if len(swept) > 1 else (),
             whitened_at=0 if self.coordinates.preconditioner.stretch is None else None,
         )
-        return Solution(point.theta, history, self.limit)
+        return Solution(self.coordinates.theta(state.theta), history, self.limit)

@@ -45,11 +45,14 @@ class Vertex(NamedTuple):
 
 def tie_size(problem: RowProblem, theta: np.ndarray) -> float:
     """Give the size of residual up to which a row counts as lying on the plane."""
-    return float((1e-11 * problem.y_spread + 64 * problem.eps * problem.rounding(theta))[0])
+    return 1e-11 * problem.sample.spread + 64 * problem.eps * problem.rounding(theta).item()
 
 
 def typical_residual(problem: RowProblem, theta: np.ndarray, share: float = 0.5) -> float:
-    return problem.typical(abs(problem.residuals(theta)), tie_size(problem, theta), share) or 1.0
+    return (
+        problem.sample.typical(abs(problem.residuals(theta)), tie_size(problem, theta), share)
+        or 1.0
+    )
 
 
 def vertex_near(
@@ -70,14 +73,14 @@ def vertex_near(
         if problem.l1:
             after[1:][on_plane[len(table) :]] = 0
         job = functools.partial(_pinball_sums, frame, problem.plane(after - theta))
-        before, cost, clipped, crossed = problem.fold(problem.design.into(job, blocks=2))
+        before, cost, clipped, crossed = problem.sum(job, blocks=2)
         if not crossed or (is_start and frame.far > _FAR**2 * scale):
             break
         frame = dataclasses.replace(frame, far=frame.far * _FAR)
 
     bound = duals @ (programme.y - programme.x @ phi)
     gap = clipped + problem.l1 * abs(after[1:]).sum() - bound
-    rounding = 1e-11 * clipped + 1e-13 * scale + 16 * EPS * float(problem.rounding(after)[0])
+    rounding = 1e-11 * clipped + 1e-13 * scale + 16 * EPS * problem.rounding(after).item()
     is_optimal = gap <= rounding and abs(programme.imbalance(phi, duals)).max(initial=0) <= 1e-8
     before, cost = (
         problem.penalised(t, j, 0 * t).cost for t, j in ((theta, before), (after, cost))
@@ -106,10 +109,8 @@ class _Frame:
     far: float
 
     def __call__(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
-        x, [(predictions, y)] = self.plane(block)
-        white = x @ self.whitening.theta[1:]
-        white += self.whitening.theta[0]
-        return white, np.clip(y - predictions, -self.far, self.far)
+        white = self.whitening.at(block.x).reshape(len(block.x), -1)
+        return white, np.clip(block.y[:, 0] - self.plane.at(block.x), -self.far, self.far)
 
     def shares(self, block: Rows) -> np.ndarray:
         return (
@@ -119,18 +120,18 @@ class _Frame:
 
 def _table(frame: _Frame, around: Neighbourhood) -> np.ndarray:
     """Give [x, residual, share of the weight] for each near row that is kept, and for each bin."""
-    problem, design = frame.problem, frame.problem.design
+    problem, sample = frame.problem, frame.problem.sample.rows
     earlier, ties = problem.plane(around.ties_of), tie_size(problem, around.ties_of)
-    usual = problem.typical(_lengths(design.into(frame)(problem.sample)[0])) or 1.0
+    usual = problem.sample.typical(_lengths(frame(sample)[0])) or 1.0
 
     def near(block: Rows, white: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, ...]:
         """List the near rows, which of them are ties, and how much farther they may move."""
         reach = np.maximum(_lengths(white) / usual, 1)
         places = np.flatnonzero(abs(residuals) <= around.window * reach)
-        _, [(predictions, y)] = earlier(block.take(places))
-        return places, (abs(y - predictions) <= ties).astype(int), reach[places]
+        misses = block.y[places, 0] - earlier.at(block.x[places])
+        return places, (abs(misses) <= ties).astype(int), reach[places]
 
-    is_tie = design.into(lambda rows: near(rows, *frame(rows))[1])(problem.sample)
+    is_tie = near(sample, *frame(sample))[1]
     expected = np.bincount(is_tie, minlength=2) * problem.rows / len(problem.sample.x)
     chances = around.rows * np.array([8, 1]) / (expected + 1)
 
@@ -148,7 +149,7 @@ def _table(frame: _Frame, around: Neighbourhood) -> np.ndarray:
         sums = np.column_stack([bins @ white, bins @ np.array([residuals, np.ones_like(shares)]).T])
         return {"kept": [table], "bins": sums}
 
-    found = problem.fold(design.into(reduce))
+    found = problem.sum(reduce)
     bins = found["bins"][found["bins"][:, -1] > 0]
     table = np.vstack([*found["kept"], np.column_stack([bins[:, :-1] / bins[:, -1:], bins[:, -1]])])
     return table[table[:, -1] > 0]
@@ -162,9 +163,9 @@ def _programme(
     problem: RowProblem, theta: np.ndarray, matrix: np.ndarray, table: np.ndarray, pull: float
 ) -> Programme:
     """Pose it for a table. A slight `pull` towards θ holds what a sample leaves free."""
-    loss: Any = problem.losses[0]
+    tau = problem.loss.tau
     x, y, shares = table[:, :-2], table[:, -2], table[:, -1]
-    low, high, mixing, slopes = (loss.tau - 1) * shares, loss.tau * shares, matrix[1:], theta[1:, 0]
+    low, high, mixing, slopes = (tau - 1) * shares, tau * shares, matrix[1:], theta[1:, 0]
     if problem.l1:  # l1·|θⱼ| is the loss of one more row
         bound = np.full(len(slopes), problem.l1)
         x, y = np.vstack([x, mixing]), np.append(y, -slopes)
@@ -175,9 +176,8 @@ def _programme(
 
 def _pinball_sums(frame: _Frame, change: Plane, block: Rows) -> np.ndarray:
     """Sum the loss before and after a change, that on clipped residuals, and those that crossed."""
-    (_, [(predictions, y)]), (_, [(moves, _)]) = frame.plane(block), change(block)
-    loss: Any = frame.problem.losses[0]
-    clipped = np.clip(residuals := y - predictions, -frame.far, frame.far)
+    residuals, moves = block.y[:, 0] - frame.plane.at(block.x), change.at(block.x)
+    clipped, loss = np.clip(residuals, -frame.far, frame.far), frame.problem.loss
     crossed = (clipped != residuals) & (moves * np.sign(residuals) > frame.far / 2)
     losses = loss(0, residuals), loss(moves, residuals), loss(moves, clipped), crossed
     return np.array(losses) @ frame.shares(block)

@@ -14,7 +14,7 @@ import numpy as np
 
 from linreg_jax.core.status import Status
 from linreg_jax.solvers import active_set
-from linreg_jax.solvers.problem import Hessian, Measure, Point, Problem
+from linreg_jax.solvers.problem import Curved, Hessian, Measure, Point
 from linreg_jax.solvers.solution import History, Solution
 
 MAX_STEPS = 1000
@@ -33,7 +33,7 @@ class Path(NamedTuple):
 
 
 def descend(
-    problem: Problem,
+    problem: Curved,
     point: Point,
     limit: int = MAX_STEPS,
     epsilon: float | None = None,
@@ -42,20 +42,30 @@ def descend(
     """Take steps until the gradient says that nothing is left to gain, or that θ is near enough."""
     hessian, damping, costs = problem.hessian(point), 1.0, list[float]()
     pairs: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=_MEMORY)
-    left: list[float] = []  # after each step under this Hessian
+    distances: list[float] = []  # in tolerances, since this Hessian was made
     patience, failures = 3 + len(point.theta) // 16, 0
     while len(costs) < limit and failures < 3:
         measure = problem.measure(point, hessian)
-        left.append(measure.worst)
-        stalled = measure.converged and (failures or (len(left) > 1 and left[-1] > left[-2] / 2))
+        distances.append(measure.worst)
+        stalled = measure.converged and (
+            failures or (len(distances) > 1 and distances[-1] > distances[-2] / 2)
+        )
         if measure.arrived or stalled or measure.distance.max() < near_enough:
             break
-        if failures or (len(left) > patience and not left[-1] < left[-1 - patience] / 30):
+        if failures or (
+            len(distances) > patience and not distances[-1] < distances[-1 - patience] / 30
+        ):
             # The rows bend J unevenly, so it is worth a dearer pass to learn how.
             hessian, damping = problem.hessian(point, damping), max(damping / 10, 1e-8)
-            left, pairs = [problem.measure(point, hessian).worst], collections.deque(maxlen=_MEMORY)
+            distances, pairs = (
+                [problem.measure(point, hessian).worst],
+                collections.deque(maxlen=_MEMORY),
+            )
         # If this step is likely to be the last, the pass that tries it can give the verdict too.
-        is_last = len(left) > 1 and (measure.distance * left[-1] / left[-2] < measure.aim).all()
+        is_last = (
+            len(distances) > 1
+            and (measure.distance * distances[-1] / distances[-2] < measure.aim).all()
+        )
         direction = _direction(problem, point, hessian, pairs)
         after, alpha = _line_search(
             problem, point, direction, problem.checked_at if is_last else problem.at
@@ -75,7 +85,7 @@ def descend(
     return Path(point, hessian, costs)
 
 
-def verdict(problem: Problem, path: Path, method: str) -> tuple[Solution, Point, Measure]:
+def verdict(problem: Curved, path: Path, method: str) -> tuple[Solution, Point, Measure]:
     """Test where a path ended, by a gradient that its steps did not use if there is one."""
     point = path.point if path.point.is_checked else problem.checked_at(path.point.theta)
     measure = problem.measure(point, path.hessian)
@@ -91,7 +101,7 @@ def verdict(problem: Problem, path: Path, method: str) -> tuple[Solution, Point,
 
 
 def _direction(
-    problem: Problem, point: Point, hessian: Hessian, pairs: Sequence[tuple[np.ndarray, np.ndarray]]
+    problem: Curved, point: Point, hessian: Hessian, pairs: Sequence[tuple[np.ndarray, np.ndarray]]
 ) -> np.ndarray:
     if problem.l1:
         return _proximal_direction(problem, point, hessian)
@@ -109,7 +119,7 @@ def _direction(
     return direction
 
 
-def _proximal_direction(problem: Problem, point: Point, hessian: Hessian) -> np.ndarray:
+def _proximal_direction(problem: Curved, point: Point, hessian: Hessian) -> np.ndarray:
     root, offset, curvature = hessian.factor.root, hessian.factor.x_mean, hessian.curvature
     l1, l2, gradient = problem.l1 / curvature, problem.l2 / curvature, point.gradient / curvature
     slopes = point.theta[1:]
@@ -123,7 +133,7 @@ def _proximal_direction(problem: Problem, point: Point, hessian: Hessian) -> np.
 
 
 def _line_search(
-    problem: Problem, start: Point, direction: np.ndarray, at: Callable[[np.ndarray], Point]
+    problem: Curved, start: Point, direction: np.ndarray, at: Callable[[np.ndarray], Point]
 ) -> tuple[Point, float]:
     """Find an α at which J's slope along the direction has flattened, or else stay at the start.
 

@@ -77,6 +77,8 @@ class Measure(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Problem(abc.ABC):
+    """What any descent needs."""
+
     factor: Factor
     l1: float
     l2: float
@@ -89,8 +91,8 @@ class Problem(abc.ABC):
         """Give J and its gradient by `jax.grad`, on which steps are taken."""
 
     @abc.abstractmethod
-    def checked_at(self, theta: np.ndarray) -> Point:
-        """Give them in closed form where there is one, so that the verdict is independent."""
+    def judge(self, theta: np.ndarray) -> tuple[float, Measure]:
+        """Give J, and how far θ is from the optimum."""
 
     @property
     @abc.abstractmethod
@@ -100,6 +102,19 @@ class Problem(abc.ABC):
     @abc.abstractmethod
     def y_spread(self) -> np.ndarray: ...
 
+    def relative(self, measure: Measure) -> float:
+        """Give the worst target's distance in its own deviations."""
+        return float((measure.distance / np.where(self.y_spread > 0, self.y_spread, 1)).max())
+
+
+@dataclasses.dataclass(frozen=True)
+class Curved(Problem):
+    """A problem with a model of its Hessian, which gives the distance and Newton's step."""
+
+    @abc.abstractmethod
+    def checked_at(self, theta: np.ndarray) -> Point:
+        """Do as `at` in closed form where there is one, so that the verdict is independent."""
+
     @abc.abstractmethod
     def tolerances(self, point: Point, hessian: Hessian) -> tuple[np.ndarray, np.ndarray]:
         """Give the distance that counts as converged, and that to aim for."""
@@ -108,8 +123,11 @@ class Problem(abc.ABC):
     def hessian(self, point: Point, damping: float | None = None) -> Hessian:
         """Model the Hessian by the covariance or, given a damping, by each row's own curvature."""
 
-    def measure(self, point: Point, hessian: Hessian | None = None) -> Measure:
-        hessian = hessian or self.hessian(point)
+    def judge(self, theta: np.ndarray) -> tuple[float, Measure]:
+        point = self.checked_at(theta)
+        return point.cost, self.measure(point, self.hessian(point))
+
+    def measure(self, point: Point, hessian: Hessian) -> Measure:
         if self.l1:  # the optimality conditions, since the covariance may have no inverse
             squares = least_subgradient(point.theta, point.gradient, self.l1) ** 2
         else:
@@ -130,10 +148,6 @@ class Problem(abc.ABC):
         """Give the size of the terms in a prediction, which its rounding is a share of."""
         return abs(theta).sum(axis=0)
 
-    def relative(self, measure: Measure) -> float:
-        """Give the worst target's distance in its own deviations."""
-        return float((measure.distance / np.where(self.y_spread > 0, self.y_spread, 1)).max())
-
     def penalised(self, theta: np.ndarray, cost: float, gradient: np.ndarray) -> Point:
         """Add the penalties to the mean loss and its gradient."""
         gradient[0] *= self.intercept
@@ -143,7 +157,7 @@ class Problem(abc.ABC):
 
 
 @dataclasses.dataclass(frozen=True)
-class LeastSquares(Problem):
+class LeastSquares(Curved):
     """Squared error, which needs only the factor."""
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from linreg_jax.core.arrays import AnyArray
-from linreg_jax.core.losses import Huber, Quantile
+from linreg_jax.core.losses import Huber
 from linreg_jax.core.status import Status
 from linreg_jax.solvers import newton
 from linreg_jax.solvers.near_rows import Neighbourhood, Vertex, typical_residual, vertex_near
@@ -24,26 +24,21 @@ _MAX_ROUNDS = 10
 _STEPS_IN_A_ROUND = 24
 
 
-def sample_size(rows: int, columns: int) -> int:
-    return max(rows if rows <= 2 * NEAR_ROWS else NEAR_ROWS, 8 * columns)
-
-
-def fit(problem: RowProblem, tau: float, limit: int, epsilon: float | None) -> Solution:
-    problem, n = problem.with_losses(Quantile(tau)), len(problem.factor.columns)
-    theta = np.zeros((n + 1, 1))
-    theta[0] = problem.intercept * problem.quantile(problem.sample.y[:, problem.targets[0]], tau)
+def fit(problem: RowProblem, limit: int, epsilon: float | None) -> Solution:
+    tau, n, sample = problem.loss.tau, len(problem.factor.columns), problem.sample
+    theta = problem.flat(sample.quantile(sample.y, tau))
     if problem.is_small:
-        found = vertex_near(problem.on_rows(problem.sample), theta)
+        found = vertex_near(problem.on_sample(), theta)
         return _solution(problem, found, [found.cost_before], "an interior-point method")
 
-    found = vertex_near(problem.on_rows(problem.sample), theta, is_start=True)
+    found = vertex_near(problem.on_sample(), theta, is_start=True)
     theta, near, costs = found.theta, max(NEAR_ROWS, 16 * n), list[float]()
     for attempt in range(_MAX_ROUNDS):
         share = min(near / problem.rows, 1) / 3
         # The sample is too small to show a narrower band, and its plane was drawn through n rows.
-        seen = min(max(share, 0.02) + 2 * n / len(problem.sample.x), 0.5)
+        seen = min(max(share, 0.02) + 2 * n / len(sample.x), 0.5)
         band = typical_residual(problem, theta, seen) * share / seen
-        smooth = problem.with_losses(Partial(_smoothed, tau, band))
+        smooth = problem.with_loss(Partial(_smoothed, tau, band))
         point, steps = smooth.at(theta), min(_STEPS_IN_A_ROUND, limit - len(costs))
         reach = min(band / 3, share / 6 / (point.curvature or 1e-300)) / 10**attempt
         path = newton.descend(smooth, point, steps, epsilon, near_enough=reach)
@@ -67,6 +62,6 @@ def _smoothed(tau: float, band: float, predictions: AnyArray, y: AnyArray) -> An
 
 def _solution(problem: RowProblem, found: Vertex, costs: list[float], method: str) -> Solution:
     status = Status.CONVERGED if found.is_optimal else Status.UNFINISHED
-    distance = max(found.gap, 0) / (float(problem.y_spread[0]) or 1)
+    distance = max(found.gap, 0) / (problem.sample.spread or 1)
     history = History(np.append(costs, found.cost), 1.0, status, distance, method, whitened_at=0)
     return Solution(found.theta, history)

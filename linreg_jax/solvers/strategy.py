@@ -6,7 +6,7 @@ import numpy as np
 
 from linreg_jax.core.optimizers import evaluates_cost
 from linreg_jax.core.rates import ladder
-from linreg_jax.solvers import any_loss, directed, newton
+from linreg_jax.solvers import any_loss, directed, huber, newton
 from linreg_jax.solvers.any_loss import Minimum
 from linreg_jax.solvers.coordinates import Coordinates
 from linreg_jax.solvers.directed import Data
@@ -14,7 +14,7 @@ from linreg_jax.solvers.first_order import best_by_cost
 from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.preconditioner import preconditioner
 from linreg_jax.solvers.problem import LeastSquares, Measure
-from linreg_jax.solvers.row_problem import RowProblem
+from linreg_jax.solvers.row_problem import RowProblem, Targets
 from linreg_jax.solvers.solution import Solution, side_by_side
 from linreg_jax.solvers.stepping import short_sweep
 from linreg_jax.sources.devices import host_precision
@@ -57,27 +57,25 @@ def _swept(problem: LeastSquares, solver: Descent, data: Data) -> tuple[Solution
     (theta, history, _), _, measure = newton.verdict(
         problem, path, directed.method_name(solver, problem.l1)
     )
-    chosen = {"alpha": float(alphas[best]), "swept": tuple(alphas.tolist()), "whitened_at": None}
-    return Solution(theta, dataclasses.replace(history, **chosen)), measure  # type: ignore[arg-type]
+    swept = tuple(alphas.tolist())
+    history = dataclasses.replace(history, alpha=swept[best], swept=swept, whitened_at=None)
+    return Solution(theta, history), measure
 
 
-def other_loss(problem: RowProblem, solver: Descent, data: Data) -> tuple[Solution, list[Minimum]]:
-    """Left alone, minimise each target by passes. Also give each target's own result."""
-    problems = list(map(problem.of_target, range(len(problem.targets))))
+def other_loss(
+    each: list[RowProblem], solver: Descent, data: Data
+) -> tuple[Solution, list[Minimum]]:
+    """Left alone, minimise each target's problem by passes. Also give each one's own result."""
     # A line search needs passes within a step, which only our own L-BFGS can make.
     searches = not solver.batch_size and solver.optimizer and evaluates_cost(solver.optimizer)
     if searches or not solver.is_directed:
         limit = newton.MAX_STEPS if solver.steps is None else solver.steps
-        minima = [any_loss.minimise(one, limit, solver.epsilon) for one in problems]
+        minima = [any_loss.minimise(one, limit, solver.epsilon) for one in each]
         return side_by_side([minimum.solution for minimum in minima]), minima
 
-    if any_loss.needs_delta(problem):
-        losses = [any_loss.on_sample(one, precision=1e-8)[1] for one in problems]
-        problem = problem.with_losses(*losses)
+    if huber.needs_delta(solver.loss):
+        each = [one.with_loss(any_loss.fit_sample(one, precision=1e-8)[1]) for one in each]
     with host_precision():
-        solution = directed.descend(problem, solver, data)
-    minima = []
-    for place in range(len(problems)):
-        one, own = problem.of_target(place), solution._replace(theta=solution.theta[:, [place]])
-        minima.append(Minimum(own, one, one.at(own.theta)))
-    return solution, minima
+        solution = directed.descend(Targets.of(each), solver, data)
+    own = [solution._replace(theta=theta[:, None]) for theta in solution.theta.T]
+    return solution, [Minimum(s, one, one.at(s.theta)) for s, one in zip(own, each, strict=True)]

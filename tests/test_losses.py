@@ -187,6 +187,79 @@ def test_a_pinball_loss_of_ones_own_is_solved_exactly(above, below):
     assert model.history.converged
 
 
+@pytest.mark.filterwarnings("ignore:Descent stopped")
+def test_a_loss_that_is_a_pinball_on_most_rows_is_not_taken_for_one():
+    x, y, _ = awkward("heavy tails", 300)
+    edge = np.sort(y)[-3]
+    model = fit(x, y, lambda p, y: jnp.where(y > edge, 0.1 * (p - y) ** 2, abs(p - y)))
+    r = y - model.predict(x)
+    assert_allclose(model.history.costs[-1], np.where(y > edge, 0.1 * r**2, abs(r)).mean())
+    assert model.history.steps < 100
+
+
+def test_a_loss_whose_parameter_has_changed_is_compiled_anew():
+    x, y = np.arange(4.0) % 2, np.array([0.0, 0, 1, 1])
+
+    def expectile(p, y):
+        return jnp.where(y > p, share, 1 - share) * (y - p) ** 2
+
+    for share in 0.25, 0.25 + 1e-9:
+        assert_allclose(fit(x, y, expectile).theta[0], share, rtol=1e-10)
+
+
+def test_a_quantile_far_in_the_tail_of_many_rows():
+    random = np.random.default_rng(1)
+    x = random.normal(size=(100_000, 3))
+    y = 1 + x @ [1, 2, 3] + random.normal(size=len(x))
+    r = y - (model := fit(x, y, lj.Quantile(0.001))).predict(x)
+    assert model.history.converged
+    assert (r < -1e-9).sum() <= 100 <= (r < 1e-9).sum()
+
+
+@pytest.mark.parametrize("fill", [9.97e36, -9999])
+def test_huber_holds_when_a_third_of_the_rows_are_fill_values(fill, both_ways):
+    x = (random := np.random.default_rng(8)).normal(size=(900, 2))
+    y = np.where(np.arange(900) % 3, 1 + x @ [1, 2] + random.normal(size=900), fill)
+    model = fit(x, y, lj.Huber())
+    assert_allclose(model.theta[1:], [1, 2], atol=0.3)
+    assert abs(model.theta[0] - 1) < 2
+
+
+@pytest.mark.parametrize("loss", [lj.Huber(), lj.Quantile()])
+def test_a_level_of_fill_values_is_named(loss):
+    x, y, _ = awkward("rare indicators", 300)
+    with pytest.raises(ValueError, match=r'"x4" singles out rows.*fill value'):
+        fit(x, np.r_[9.97e36, y[1:]], loss)
+
+
+def test_any_l1_above_one_leaves_the_quantile_of_y():
+    x, y, _ = awkward("heavy tails", 301)
+    model = fit(x, y, lj.Quantile(), l1=1e9)
+    assert model.history.converged
+    assert_allclose(model.theta, [np.median(y), 0, 0, 0])
+
+
+def test_losses_of_several_targets():
+    assert_allclose(lj.Huber((1.0, 2.0))(jnp.full((1, 2), 3.0), 0.0), [[2.5, 4]])
+    assert_allclose(lj.Quantile((0.1, 0.9))(0.0, np.ones((1, 2))), [[0.1, 0.9]])
+    x, y, _ = awkward("heavy tails", 50)
+    with pytest.raises(ValueError, match="2 values for 1 target"):
+        fit(x, y, lj.Quantile((0.1, 0.9)))
+    with pytest.raises(ValueError, match="mixes the targets"):
+        fit(x, np.c_[y, y], lambda p, y: (p - y) ** 2 + (p - p.mean(-1, keepdims=True)) ** 2)
+
+
+@pytest.mark.parametrize("loss", [None, lj.Huber(1.0), lj.Quantile()])
+def test_a_total_that_was_saved_rounded_is_named_and_gets_no_p(loss):
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 50))
+    columns = {"a": a, "b": b, "noise": noise, "total": a + b}
+    digits = 10 if loss is None else 17
+    table = {name: [float(f"{v:.{digits}g}") for v in values] for name, values in columns.items()}
+    with pytest.warns(lj.FitWarning, match='"total" is given exactly by "a", "b"'):
+        model = fit(table, "total", loss)
+    assert model.p is None or np.isnan(model.p).all()
+
+
 def test_a_delta_far_below_the_noise_still_converges(both_ways):
     x, y = problem(1500)
     model = fit(x, 1e5 * y, optax.huber_loss)

@@ -1,5 +1,6 @@
 """Keep the compiled programs few: each holds memory, and a process has only so many maps."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -56,6 +57,22 @@ def comparable(function: Any) -> Any:
     if not all(isinstance(value, int | float | str | None) for value in values):
         return function
     return _ComparablePartial(function.func, *function.args, **function.keywords)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pinned:
+    function: Callable[..., Any]
+    formula: tuple[str | bytes, ...]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
+def pinned(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
+    """Have a function compiled anew once a global or an attribute that it reads has changed."""
+    traced = jax.make_jaxpr(lambda: function(*map(jax.numpy.asarray, example)))()
+    constants = (np.asarray(constant).tobytes() for constant in traced.consts)
+    return _Pinned(comparable(function), (str(traced), *constants))
 
 
 def as_pytree(function: Any) -> Any:

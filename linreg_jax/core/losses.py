@@ -47,7 +47,8 @@ class Huber:
 
     def slope(self, residuals: AnyArray) -> AnyArray:
         """Give the derivative by the prediction, in closed form."""
-        return namespace(residuals).clip(residuals, -self.delta, self.delta)
+        delta = _like(residuals, self.delta)
+        return namespace(residuals).clip(residuals, -delta, delta)
 
     def fitted_to(self, residuals: AnyArray, weights: AnyArray | None = None) -> "Huber":
         """Choose δ for each column of residuals, unless it is given. It has no derivative."""
@@ -79,8 +80,14 @@ class Quantile:
             raise ValueError(f"The quantile is {self.tau!r}. It must lie between 0 and 1, as 0.9.")
 
     def __call__(self, predictions: AnyArray, targets: AnyArray) -> AnyArray:
-        excess = targets - predictions
-        return namespace(excess).maximum(self.tau * excess, (self.tau - 1) * excess)
+        tau = _like(excess := targets - predictions, self.tau)
+        return namespace(excess).maximum(tau * excess, (tau - 1) * excess)
+
+
+def _like(residuals: AnyArray, parameter: Any) -> Any:
+    """Spread a list of parameters, one for each target, over the rows."""
+    xp, is_list = namespace(residuals), isinstance(parameter, list | tuple)
+    return xp.broadcast_to(xp.asarray(parameter), residuals.shape) if is_list else parameter
 
 
 def _is_between(value: Any, low: float, high: float) -> bool:

@@ -23,7 +23,7 @@ class Status(enum.IntEnum):
     CONVERGED = 0
     """Predictions are within √eps · sd(y) of the optimum's."""
     UNFINISHED = 1
-    """α is too small, or the steps too rows."""
+    """α is too small, or the steps too few."""
     OSCILLATING = 2
     """Not converged: steps keep reversing, or θ only wanders around the optimum."""
     DIVERGED = 3

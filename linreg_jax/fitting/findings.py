@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from linreg_jax.core.arrays import EPS
 from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.job import Job
 from linreg_jax.solvers.directed import rounded_down
-from linreg_jax.solvers.factor import Factor
 from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.solution import History, Solution
 
@@ -45,10 +45,13 @@ def about_columns(job: Job) -> list[str]:
     return cautions
 
 
-def about_leaks(theta: np.ndarray, r2: np.ndarray, factor: Factor, design: Design) -> list[str]:
+def about_leaks(job: Job, theta: np.ndarray, mean_square: np.ndarray) -> list[str]:
     """Point out a target that is only a sum of other columns, such as a total or another unit."""
-    cautions = []
-    for target in np.flatnonzero(r2 > 1 - 1e-12):
+    factor, design, cautions = job.reduced.factor, job.design, list[str]()
+    if not job.source.chooses_features or design.basis.terms.degree > 1 or job.dof <= 0:
+        return []
+    varies = factor.y_sd > EPS * abs(factor.y_mean)
+    for target in np.flatnonzero(varies & (mean_square < 1e-12 * factor.y_sd**2)):
         effects = abs(theta[1 + factor.columns, target]) * factor.sd / factor.y_sd[target]
         names = listed([design.names[1 + column] for column in factor.columns[effects > 1e-5]])
         cautions.append(

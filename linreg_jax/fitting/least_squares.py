@@ -6,6 +6,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from linreg_jax.core.arrays import EPS, AnyArray, namespace
+from linreg_jax.core.redundancy import SEVEN_DIGITS
 from linreg_jax.fitting import findings, inference
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import ROBUST, Uncertainty
@@ -34,8 +35,7 @@ def fit(job: Job) -> Outcome:
     (in_basis, plain, mean_square), history = _coefficients(job)
     residual_sd = np.sqrt(mean_square * (rows / dof if dof > 0 else np.nan))
     r2 = 1 - mean_square / np.where(factor.y_sd > EPS * abs(factor.y_mean), factor.y_sd**2, np.nan)
-    if job.source.chooses_features and job.design.basis.terms.degree == 1 and dof > 0:
-        job.notes.cautions += findings.about_leaks(in_basis, r2, factor, job.design)
+    job.notes.cautions += findings.about_leaks(job, in_basis, mean_square)
     uncertainty = findings.why_no_uncertainty(job, history) or _uncertainty(
         job, in_basis, residual_sd
     )
@@ -73,7 +73,8 @@ def _uncertainty(job: Job, theta: np.ndarray, residual_sd: np.ndarray) -> Uncert
     rows, errors = job.condensed.size, residual_sd / job.condensed.size**0.5
     terms = np.hypot(factor.x_mean, factor.sd)[:, None] * theta[1 + factor.columns]
     size = np.hypot.reduce([factor.y_mean, factor.y_sd, np.linalg.norm(terms, axis=0)])
-    is_exact = residual_sd <= 4 * source.working_eps * size
+    as_saved = np.minimum(job.design.input_eps.max(initial=0) * size, SEVEN_DIGITS * factor.y_sd)
+    is_exact = residual_sd <= np.maximum(4 * source.working_eps * size, as_saved)
     job.notes.decisions += findings.about_exact_fits(is_exact, job.design)
     white = inference.White(factor, job.design.basis, job.settings.intercept, factor.target)
     if kind is None:

@@ -23,7 +23,7 @@ def huber(job: Job, minima: list[Minimum], white: inference.White) -> Uncertaint
     for (theta, *_), problem, point in minima:
         loss = problem.loss
         assert point is not None
-        if loss.delta <= 2 * least_delta(problem, theta) or not point.slope_size:
+        if min(loss.delta, point.slope_size) <= 2 * least_delta(problem, theta):
             return "over half of the rows are fitted exactly, which leaves no scale for the noise"
         if point.curvature * rows <= rows - job.dof + 0.5:
             return "too few residuals are within δ to show the curvature"

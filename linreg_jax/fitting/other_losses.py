@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
 from linreg_jax.core.arrays import AnyArray, Rows
-from linreg_jax.core.compiling import as_pytree
+from linreg_jax.core.compiling import as_pytree, pinned
 from linreg_jax.core.losses import DEVIATIONS_IN_DELTA, Huber, Loss, Quantile
+from linreg_jax.data.messages import counted, quoted
 from linreg_jax.fitting import findings, inference, loss_errors
 from linreg_jax.fitting.job import Job, Outcome
 from linreg_jax.solvers import any_loss, strategy
@@ -18,13 +20,19 @@ from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.row_problem import RowProblem, Sample
 from linreg_jax.sources.sampling import sample
 
+_MAX_SWING = 1e10
+"""In robust deviations of the target. Predictions that vary more keep under five digits of it."""
+
 
 def fit(job: Job, solver: Descent, loss: Loss) -> Outcome:
     factor, basis, k = job.reduced.factor, job.design.basis, len(job.design.targets)
-    solution, minima = strategy.other_loss(_problems(job, loss), solver, job.data)
+    solution, minima = strategy.other_loss(problems := _problems(job, loss), solver, job.data)
     job.notes.cautions += findings.about_descent(solution, solver)
     slopes = solution.theta[1:] / factor.sd[:, None]
     theta = factor.theta(solution.theta[0], slopes, basis.terms.count)
+    if not solver.is_directed:
+        _refuse_swamping(job, slopes, np.array([one.sample.spread for one in problems]))
+    job.notes.cautions += findings.about_leaks(job, theta, factor.mean_square(slopes))
 
     uncertainty = findings.why_no_uncertainty(job, solution.history)
     if not isinstance(loss, Huber | Quantile):
@@ -46,6 +54,19 @@ def fit(job: Job, solver: Descent, loss: Loss) -> Outcome:
     )
 
 
+def _refuse_swamping(job: Job, slopes: np.ndarray, spreads: np.ndarray) -> None:
+    """A level whose rows are mostly fill values is fitted to them, at the cost of all digits."""
+    factor = job.reduced.factor
+    swing = np.minimum(np.linalg.norm(factor.root @ slopes, axis=0), factor.y_sd)
+    for target in np.flatnonzero((swing > _MAX_SWING * spreads) & (spreads > 0)):
+        column = factor.columns[np.argmax(abs(slopes[:, target]) * factor.sd)]
+        raise ValueError(
+            f"{quoted(job.design.names[1 + column])} singles out rows in which "
+            f"{quoted(job.design.targets[target])} is so far out that fitting them leaves no "
+            "digits for the others. If it holds a fill value there, mark that as missing."
+        )
+
+
 def _problems(job: Job, loss: Loss) -> list[RowProblem]:
     """Pose each target's problem, on one sample."""
     settings, design, rows, weight = (
@@ -56,6 +77,9 @@ def _problems(job: Job, loss: Loss) -> list[RowProblem]:
     )
     drawn = sample(job.source, any_loss.sample_size(loss, rows, design.columns))
     x, y, weights = design.into(lambda block: block)(drawn)
+    _check_for_targets(loss, y[:100])
+    if jax.tree_util.all_leaves([loss]):  # a plain function, whose parameters JAX cannot see
+        loss = pinned(loss, *np.ones((2, 2, y.shape[1])))
     is_even = not np.ptp(weights) and math.isclose(weight, rows * weights[0], rel_tol=1e-12)
     return [
         RowProblem(
@@ -73,6 +97,19 @@ def _problems(job: Job, loss: Loss) -> list[RowProblem]:
         )
         for target in range(y.shape[1])
     ]
+
+
+def _check_for_targets(loss: Loss, y: Any) -> None:
+    """Targets are fitted one by one, which must not change what the loss means."""
+    if isinstance(loss, Huber | Quantile):
+        if (count := np.size(*vars(loss).values())) not in (1, y.shape[1]):
+            raise ValueError(f"{loss} has {count} values for {counted(y.shape[1], 'target')}.")
+    elif y.shape[1] > 1:
+        guess, y = jnp.asarray(np.tanh(y[::-1]) + np.arange(y.shape[1])[None]), jnp.asarray(y)
+        apart = sum(_column(loss, t, guess[:, t], y[:, t]) for t in range(y.shape[1]))
+        together = loss(guess, y).reshape(len(y), -1).sum(axis=1)
+        if not np.allclose(apart, together, rtol=1e-3, equal_nan=True):
+            raise ValueError("The loss mixes the targets. It must work entry by entry.")
 
 
 def _with_target(target: int, block: Rows) -> Rows:

@@ -40,7 +40,8 @@ def minimise(problem: RowProblem, limit: int, epsilon: float | None) -> Minimum:
         )
         theta, history, _ = quantile.fit(scaled, limit, epsilon)
         history = dataclasses.replace(history, costs=scale * history.costs)
-        return Minimum(Solution(theta, history), problem, None)
+        if isinstance(problem.loss, Quantile) or _has_cost(problem, theta, history.costs[-1]):
+            return Minimum(Solution(theta, history), problem, None)
 
     method, costs = "steps by an active set" if problem.l1 else "L-BFGS", list[float]()
     theta, loss = (_start(problem), problem.loss) if problem.is_small else fit_sample(problem, 0.01)
@@ -78,6 +79,13 @@ def _start(problem: RowProblem) -> np.ndarray:
         with np.errstate(all="ignore"):
             is_better = bool(np.average(at_zero - at_median, weights=sample.weights) >= 0)
     return problem.flat(sample.median * is_better)
+
+
+def _has_cost(problem: RowProblem, theta: np.ndarray, cost: float) -> bool:
+    """Test a guess at the loss on all rows, since it may treat some targets unlike the others."""
+    point, slack = problem.at(theta), 1e4 * problem.eps
+    blur = slack * point.slope_size * problem.rounding(theta).item()
+    return math.isclose(point.cost, cost, rel_tol=slack, abs_tol=blur)
 
 
 def _as_pinball(problem: RowProblem) -> tuple[float, float] | None:

@@ -6,12 +6,13 @@ import numpy as np
 from jax.tree_util import Partial
 
 from linreg_jax.core.arrays import AnyArray, Rows, namespace
-from linreg_jax.core.losses import DEVIATIONS_IN_DELTA, MEDIAN_OF_NORMAL_SIZE, Huber
+from linreg_jax.core.losses import DEVIATIONS_IN_DELTA, MEDIAN_OF_NORMAL_SIZE, Huber, Quantile
 from linreg_jax.core.twofloat import power_of_two
 from linreg_jax.solvers import newton
+from linreg_jax.solvers.near_rows import vertex_near
 from linreg_jax.solvers.row_problem import Plane, RowProblem
 
-_MAX_TURNS = 200
+_MAX_TURNS = 100
 _BIN_BITS = 14
 _BINS = np.arange(*np.array([2**-8, 2**8], np.float32).view(np.int32) >> _BIN_BITS)
 """The leading bits of a float32, which cut each octave into 512 bins with no logarithm."""
@@ -30,6 +31,7 @@ def find_delta(
     enough that what is left lies within δ's own sampling error. Also give J before each step.
     """
     delta, costs = problem.loss.delta or _delta(problem, theta), list[float]()
+    ceiling = 10 * max(delta, problem.sample.spread)
     change, precision = (1.0, precision) if problem.is_small else (0.0, 0.02)
     for _ in range(_MAX_TURNS):
         turn, reach = problem.with_loss(Huber(delta)), max(precision, change) / 10
@@ -38,8 +40,13 @@ def find_delta(
         before, delta = delta, _delta(problem, theta)
         change = min(abs(math.log(delta / before)), 1)
         if max(change, reach) <= precision or len(costs) >= limit:
+            return theta, Huber(delta), costs
+        if delta > ceiling:
             break
-    return theta, Huber(delta), costs
+    # With about a third of the rows far out on one side, δ and θ push each other ever outwards.
+    median = problem.on_sample().with_loss(Quantile(0.5))
+    theta = vertex_near(median, problem.flat(problem.sample.median)).theta
+    return theta, Huber(_delta(problem, theta)), costs
 
 
 def least_delta(problem: RowProblem, theta: np.ndarray) -> float:

@@ -8,7 +8,7 @@ from scipy import linalg
 from linreg_jax.core.arrays import EPS
 from linreg_jax.solvers.factor import cholesky, solve_triangle
 
-_MAX_STEPS = 100
+_MAX_STEPS = 1000
 _TO_BOUNDARY = 0.9995
 
 
@@ -41,7 +41,7 @@ class Optimum(NamedTuple):
 
 def minimise(programme: Programme, precision: float = 1e-14) -> Optimum:
     """Follow the central path by Mehrotra's predictor and corrector, and land on the optimum."""
-    x, y, low, high, ridge, _ = programme
+    x, y, low, high, *_ = programme
     weights = high - low
     scale = float(weights @ abs(y) / weights.sum()) or 1.0
     phi = np.zeros(x.shape[1])
@@ -57,14 +57,9 @@ def minimise(programme: Programme, precision: float = 1e-14) -> Optimum:
         share = np.vdot(parts + primal * d_parts, slacks + dual * d_slacks) / gap
         centre = share**3 * gap / 2 * weights / weights.sum()
         d_phi, d_parts, d_slacks = newton.step(centre - parts * slacks - d_parts * d_slacks)
-        primal, dual = _reach(parts, d_parts), _reach(slacks, d_slacks)
-        if ridge.any():
-            primal = dual = min(primal, dual)
-        phi, parts, slacks = (
-            phi + primal * d_phi,
-            parts + primal * d_parts,
-            slacks + dual * d_slacks,
-        )
+        # Steps of two lengths lose the path at a quantile far in the tail.
+        step = min(_reach(parts, d_parts), _reach(slacks, d_slacks))
+        phi, parts, slacks = phi + step * d_phi, parts + step * d_parts, slacks + step * d_slacks
 
     on_plane = parts.sum(axis=0) / scale < slacks.min(axis=0) / weights
     if on_plane.any():

@@ -80,7 +80,8 @@ def vertex_near(
 
     bound = duals @ (programme.y - programme.x @ phi)
     gap = clipped + problem.l1 * abs(after[1:]).sum() - bound
-    rounding = 1e-11 * clipped + 1e-13 * scale + 16 * EPS * problem.rounding(after).item()
+    rounding = 1e-11 * min(clipped, _FAR * scale) + 1e-13 * scale
+    rounding += 16 * EPS * problem.rounding(after).item()
     is_optimal = gap <= rounding and abs(programme.imbalance(phi, duals)).max(initial=0) <= 1e-8
     before, cost = (
         problem.penalised(t, j, 0 * t).cost for t, j in ((theta, before), (after, cost))
@@ -167,7 +168,7 @@ def _programme(
     x, y, shares = table[:, :-2], table[:, -2], table[:, -1]
     low, high, mixing, slopes = (tau - 1) * shares, tau * shares, matrix[1:], theta[1:, 0]
     if problem.l1:  # l1·|θⱼ| is the loss of one more row
-        bound = np.full(len(slopes), problem.l1)
+        bound = np.full(len(slopes), min(problem.l1, 2))  # from 1 on, every slope is 0
         x, y = np.vstack([x, mixing]), np.append(y, -slopes)
         low, high = np.append(low, -bound), np.append(high, bound)
     ridge = problem.l2 * mixing.T @ mixing + pull * np.eye(x.shape[1])

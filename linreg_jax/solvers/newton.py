@@ -71,10 +71,12 @@ def descend(
             problem, point, direction, problem.checked_at if is_last else problem.at
         )
         damping = min(100 * damping, 1.0) if alpha < 0.1 and not pairs else damping
-        failures = failures + 1 if after is point else 0
-        if failures:
-            continue
         step, change = after.theta - point.theta, after.gradient - point.gradient
+        # At a corner of the loss, steps shrink to nothing while the gradient stays.
+        is_stuck = alpha < 1e-3 and abs(step).max() < measure.tolerance.min()
+        failures = failures + 1 if after is point or is_stuck else 0
+        if after is point:
+            continue
         if np.vdot(step, change) > 0:
             pairs.append((step, change))
         costs.append(point.cost)

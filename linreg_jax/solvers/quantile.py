@@ -20,6 +20,7 @@ from linreg_jax.solvers.solution import History, Solution
 
 NEAR_ROWS = 4096
 
+_MAX_NEAR_VALUES = 1 << 21
 _MAX_ROUNDS = 10
 _STEPS_IN_A_ROUND = 24
 
@@ -28,11 +29,13 @@ def fit(problem: RowProblem, limit: int, epsilon: float | None) -> Solution:
     tau, n, sample = problem.loss.tau, len(problem.factor.columns), problem.sample
     theta = problem.flat(sample.quantile(sample.y, tau))
     if problem.is_small:
-        found = vertex_near(problem.on_sample(), theta)
-        return _solution(problem, found, [found.cost_before], "an interior-point method")
+        costs = [(found := vertex_near(problem.on_sample(), theta)).cost_before]
+        if not found.is_optimal:  # a long way loses digits, which a short one wins back
+            costs += [(found := vertex_near(problem.on_sample(), found.theta)).cost_before]
+        return _solution(problem, found, costs, "an interior-point method")
 
     found = vertex_near(problem.on_sample(), theta, is_start=True)
-    theta, near, costs = found.theta, max(NEAR_ROWS, 16 * n), list[float]()
+    theta, near, costs = found.theta, max(NEAR_ROWS, 16 * n), []
     for attempt in range(_MAX_ROUNDS):
         share = min(near / problem.rows, 1) / 3
         # The sample is too small to show a narrower band, and its plane was drawn through n rows.
@@ -48,7 +51,8 @@ def fit(problem: RowProblem, limit: int, epsilon: float | None) -> Solution:
         costs += [*path.costs, found.cost_before]
         if found.is_optimal or len(costs) >= limit:
             break
-        theta, near = found.theta if found.cost < found.cost_before else path.point.theta, 3 * near
+        theta = found.theta if found.cost <= found.cost_before else path.point.theta
+        near = min(3 * near, max(_MAX_NEAR_VALUES // (n + 2), 48 * n))
     if not found.is_optimal and found.cost > found.cost_before:
         found = found._replace(theta=path.point.theta, cost=found.cost_before)
     method = "L-BFGS on a smoothed loss, then an interior-point method on the nearest rows"

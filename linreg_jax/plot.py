@@ -136,11 +136,7 @@ def curve(
     curves = Curves(model, sample)
     axis = curves.strongest(target) if feature is None else curves.axis(feature)
 
-    def column(values: Any) -> np.ndarray:
-        return np.reshape(values, (len(values), -1))[:, target]
-
-    adjusted = column(sample.y - sample.predicted)
-    adjusted += column(model.predict(curves.rows(axis, axis.values)))
+    adjusted = (sample.y - sample.predicted + curves.predict(axis, axis.values)[0])[:, target]
     ax = _axes(ax, axis.name, model.targets[target] + ", adjusted" * (len(curves.axes) > 1))
     if axis.levels:
         grid, places = _draw_levels(ax, axis.levels, axis.values, adjusted)
@@ -150,13 +146,13 @@ def curve(
         grid = np.union1d(grid, np.quantile(axis.values, np.linspace(0, 1, 50)))
         places = axis.position(grid)
 
-    rows = curves.rows(axis, grid)
+    interval: Any = "confidence" if model.uncertainty else None
+    mean, *bounds = curves.predict(axis, grid, interval)[..., target]
     style = "o" if axis.levels else "-"
-    ax.plot(places, column(model.predict(rows)), style, color=ACCENT, linewidth=2, label="fit")
-    if model.uncertainty is not None:
-        _, lower, upper = map(column, model.predict(rows, "confidence"))
+    ax.plot(places, mean, style, color=ACCENT, linewidth=2, label="fit")
+    if bounds:
         band, width = (ax.vlines, 12) if axis.levels else (ax.fill_between, 0)
-        band(places, lower, upper, color=ACCENT, alpha=0.2, linewidth=width, label="95% confidence")
+        band(places, *bounds, color=ACCENT, alpha=0.2, linewidth=width, label="95% confidence")
     if axis.is_date:
         ax.margins(x=0)  # 9999-12-31 is the last date that can be drawn
         ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))

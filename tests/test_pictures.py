@@ -99,6 +99,13 @@ def test_a_curve_along_a_term_a_date_and_a_category():
     assert_allclose(y, np.array([1, 5, 2])[x.round().astype(int)] + AGE.mean())
 
 
+def test_a_redundant_term_costs_a_curve_neither_its_band_nor_a_warning(ax):
+    x = np.c_[AGE, np.arange(len(AGE)) % 2]  # the square of the second is itself
+    y = AGE**2 + PEOPLE["b"].to_numpy()
+    _, band = plot.curve(lj.fit(x, y, degree=2), x, y, ax).collections
+    assert len(band.get_paths()[0].vertices) > 400
+
+
 def test_no_curve_where_a_term_would_move_without_its_fellows():
     with pytest.raises(ValueError, match='one of its columns: "age", "b"'):
         curve_of(AGE, ["age", "b", "age*b"], "age*b")

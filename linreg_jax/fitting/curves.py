@@ -10,6 +10,7 @@ import numpy as np
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.messages import listed, quoted
 from linreg_jax.fitting.model import Model
+from linreg_jax.fitting.prediction import Interval
 from linreg_jax.fitting.sample import Sample
 
 _QUANTILES = np.linspace(0.02, 0.98, 25)
@@ -57,6 +58,13 @@ class Curves:
         rows[:, axis.moved] = axis.features(values)
         return rows
 
+    def predict(
+        self, axis: Axis, values: np.ndarray, interval: Interval | None = None
+    ) -> np.ndarray:
+        """Predict as a `Predictor` does. A term that the fit left out follows the others."""
+        predictor = dataclasses.replace(self._model.predictor(interval), relations=None)
+        return predictor.all(self.rows(axis, values), None)
+
     def axis(self, name: str) -> Axis:
         """Find the axis for a column, a feature or a level's indicator."""
         if name in self.axes:
@@ -88,7 +96,7 @@ class Curves:
             if model.design.basis.terms.degree == 1:  # spares a wide model n² operations
                 moves = axis.features(values) @ slopes[axis.moved]
             else:
-                moves = model.predict(self.rows(axis, values)).reshape(len(values), -1)[:, target]
+                moves = self.predict(axis, values)[0, :, target]
             return not axis.levels, moves.std() if np.isfinite(moves).all() else 0.0
 
         return max(self.axes.values(), key=effect)

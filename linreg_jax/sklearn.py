@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
+from linreg_jax.core.arrays import as_array
 from linreg_jax.core.losses import Loss
 from linreg_jax.core.optimizers import Optimizer
 from linreg_jax.core.scaling import Scaling
@@ -56,6 +57,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Regressor":
+        X, y = _unmasked(X, "X"), _unmasked(y, "y")
         # Our own pass finds what is not finite, so scikit-learn need not read the data for that.
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_all_finite=False)
         if isinstance(sample_weight, numbers.Real):
@@ -63,7 +65,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.model_ = fit(
             X,
             y,
-            weights=None if sample_weight is None else np.asarray(sample_weight),
+            weights=None if sample_weight is None else np.asanyarray(sample_weight),
             degree=self.degree,
             intercept=self.fit_intercept,
             l1=self.l1,
@@ -75,7 +77,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self.model_.predict(validate_data(self, X, reset=False))
+        return self.model_.predict(validate_data(self, _unmasked(X, "X"), reset=False))
 
     def _solver(self) -> Descent | Exact:
         descent = Descent(
@@ -92,3 +94,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if self.solver == "exact" and (descent.is_directed or descent.loss):
             raise ValueError('solver="exact" takes none of descent\'s options.')
         return descent if self.solver == "descent" else Exact()
+
+
+def _unmasked(values: Any, name: str) -> Any:
+    """scikit-learn would drop the mask and keep what it hides."""
+    return as_array(values, name) if np.ma.isMaskedArray(values) else values

@@ -93,6 +93,8 @@ def test_the_regressor_in_a_grid_search():
     assert_allclose([best.intercept_, *best.coef_], lstsq(x, y))
     assert_allclose(Regressor().fit(x, y, sample_weight=2.0).coef_, lstsq(x, y)[1:])
     assert Regressor(learning_rate=0.2, steps=9).fit(x, y).model_.history.steps == 9
+    with pytest.raises(ValueError, match="NaN"):
+        Regressor().fit(x, np.ma.masked_greater(y, np.median(y)))
 
 
 def errors_by_hand(design, y, folds=5):

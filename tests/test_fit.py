@@ -172,7 +172,7 @@ def test_a_loss_has_its_parameters_in_the_users_units():
 def test_mini_batches_are_seeded_and_get_close():
     x, y = problem(500)
     first, again, other = (
-        lj.fit(x, y, solver=lj.Descent(batch_size=32, seed=s)).theta for s in (1, 1, 2)
+        lj.fit(x, y, solver=lj.Descent(batch_size=32, seed=s)).theta for s in (1, np.int64(1), 2)
     )
     assert (first == again).all() and (first != other).any()
     assert_allclose(first, lstsq(x, y), atol=0.01)

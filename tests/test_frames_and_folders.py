@@ -106,6 +106,11 @@ def test_a_hive_folder_is_a_table(folder):
     assert len(lj.fit(folder, "y", features="year").predict(folder)) == 30
 
 
+def test_a_category_of_numbers_survives_parquet_and_arrow(tmp_path):
+    FRAME.assign(g=pd.Categorical([1, 2, 5] * 10)).to_parquet(path := tmp_path / "a.parquet")
+    assert lj.fit(pyarrow.parquet.read_table(path), "y").names[-2:] == ["g=2", "g=5"]
+
+
 def test_partitions_keep_categories_and_gaps_and_may_be_text(tmp_path):
     frame = FRAME.assign(g=pd.Categorical([1, 2, None, 5, 5] * 6))
     frame.to_parquet(tmp_path / "pandas", partition_cols=["g"])

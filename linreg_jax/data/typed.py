@@ -23,6 +23,9 @@ class Frame(Part):
         pandas = PandasLayout(table.schema)
         self.pandas_index = pandas.index
         columns = list(map(pandas.restored, table.column_names, table.columns))
+        for j, name in enumerate(table.column_names):
+            if name in pandas.categories and pa.types.is_integer(columns[j].type):
+                columns[j] = columns[j].dictionary_encode()  # as it was before it went to Parquet
         self._table = pa.table(columns, names=self.names)
 
     def append(self, name: str, values: Any) -> str:

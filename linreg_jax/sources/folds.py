@@ -52,7 +52,7 @@ class Folds:
         return positions[positions < rows]
 
     def _turns(self, runs: np.ndarray) -> np.ndarray:
-        noise = runs + np.uint64(self.seed * 0x9E3779B97F4A7C15 % 2**64)
+        noise = runs + np.uint64(int(self.seed) * 0x9E3779B97F4A7C15 % 2**64)
         for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
             noise = (noise ^ (noise >> np.uint64(30))) * np.uint64(multiplier)
         return noise >> np.uint64(32)

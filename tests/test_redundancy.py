@@ -25,7 +25,7 @@ def r2(x, y):
 ROUNDINGS = {
     "15 digits": lambda x: saved(x, 15),
     "10 digits": lambda x: saved(x, 10),
-    "7 digits": lambda x: saved(x, 7),
+    "6 digits": lambda x: saved(x, 6),
     "10 digits of large values": lambda x: saved(x + np.array([4e5, 2e5, 6e5]), 10),
     "10 digits, and then scaled": lambda x: saved(x, 10) / 3,
     "float32": np.float32,

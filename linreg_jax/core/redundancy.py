@@ -18,14 +18,14 @@ _CLIFF = 1e-4
 _BY_CHANCE = 1e-4
 """How often mere rounding may pass for an effect."""
 _FIFTEEN_DIGITS = 1e-14
-SEVEN_DIGITS = 1e-6
-"""The coarsest rounding that is looked for."""
+SIX_DIGITS = 1e-5
+"""The coarsest rounding that is looked for, which is that of C's %g."""
 
 
 def evident_rounding(x: AnyArray) -> AnyArray:
     """Give each column's relative rounding: that of float32, or of its count of decimal digits.
 
-    Whole numbers, and values of fewer than seven digits, are taken to be exact.
+    Whole numbers, and values of fewer than six digits, are taken to be exact.
 
     >>> evident_rounding(np.array([[2015, 0.123456789, np.float32(0.1)]])).tolist()
     [1e-14, 1e-08, 1.1920928955078125e-07]
@@ -42,7 +42,7 @@ def evident_rounding(x: AnyArray) -> AnyArray:
             ends_in_zeros = digits[None] % 10 ** np.arange(1, 15)[:, None, None] == 0
             decimal *= 10.0 ** ends_in_zeros.all(axis=1).sum(axis=0)
     is_whole = (x == xp.floor(x)).all(axis=0) & ~(is_single & (x > 2**24).any(axis=0))
-    is_exact = is_whole | (decimal > 2 * SEVEN_DIGITS)
+    is_exact = is_whole | (decimal > 2 * SIX_DIGITS)
     return xp.where(is_exact, _FIFTEEN_DIGITS, xp.where(is_single, SINGLE_EPS, decimal))
 
 

@@ -63,7 +63,7 @@ def _triangularise(
     root, target = _qr(a / scale[None], b)
     inverse = solve_triangular(root, jnp.eye(len(root), dtype=root.dtype))
     sd = jnp.linalg.norm(root, axis=0)
-    coarsest = redundancy.SEVEN_DIGITS * (abs(rows.x_mean) / scale + sd) + eps**0.5 * sd
+    coarsest = redundancy.SIX_DIGITS * (abs(rows.x_mean) / scale + sd) + eps**0.5 * sd
     suspect = any_in_batch(~(jnp.sum((coarsest[:, None] * inverse) ** 2) < 1))
     if input_eps is not None and len(root):
         inverse, target = jax.lax.cond(

@@ -13,6 +13,9 @@ from linreg_jax.solvers.directed import rounded_down
 from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.solution import History, Solution
 
+EXACT = 1e-6
+"""The share of a target's deviation below which residuals may be mere rounding."""
+
 
 def about_columns(job: Job) -> list[str]:
     reduced, design, rows = job.reduced, job.design, job.condensed.size
@@ -51,7 +54,7 @@ def about_leaks(job: Job, theta: np.ndarray, mean_square: np.ndarray) -> list[st
     if not job.source.chooses_features or design.basis.terms.degree > 1 or job.dof <= 0:
         return []
     varies = factor.y_sd > EPS * abs(factor.y_mean)
-    for target in np.flatnonzero(varies & (mean_square < 1e-12 * factor.y_sd**2)):
+    for target in np.flatnonzero(varies & (mean_square < (EXACT * factor.y_sd) ** 2)):
         effects = abs(theta[1 + factor.columns, target]) * factor.sd / factor.y_sd[target]
         names = listed([design.names[1 + column] for column in factor.columns[effects > 1e-5]])
         cautions.append(

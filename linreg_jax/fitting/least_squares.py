@@ -6,7 +6,6 @@ import numpy as np
 from jax.tree_util import Partial
 
 from linreg_jax.core.arrays import EPS, AnyArray, namespace
-from linreg_jax.core.redundancy import SEVEN_DIGITS
 from linreg_jax.fitting import findings, inference
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import ROBUST, Uncertainty
@@ -73,7 +72,7 @@ def _uncertainty(job: Job, theta: np.ndarray, residual_sd: np.ndarray) -> Uncert
     rows, errors = job.condensed.size, residual_sd / job.condensed.size**0.5
     terms = np.hypot(factor.x_mean, factor.sd)[:, None] * theta[1 + factor.columns]
     size = np.hypot.reduce([factor.y_mean, factor.y_sd, np.linalg.norm(terms, axis=0)])
-    as_saved = np.minimum(job.design.input_eps.max(initial=0) * size, SEVEN_DIGITS * factor.y_sd)
+    as_saved = np.minimum(job.design.input_eps.max(initial=0) * size, findings.EXACT * factor.y_sd)
     is_exact = residual_sd <= np.maximum(4 * source.working_eps * size, as_saved)
     job.notes.decisions += findings.about_exact_fits(is_exact, job.design)
     white = inference.White(factor, job.design.basis, job.settings.intercept, factor.target)

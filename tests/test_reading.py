@@ -286,6 +286,13 @@ def test_each_column_has_its_own_precision():
     assert lj.fit(table, "y", reading=lj.Reading(na="-99.9")).rows == 3
 
 
+@pytest.mark.parametrize("separator", ";\t|")
+def test_decimal_commas_at_both_ends_of_rows_of_text(write, separator):
+    text = "x;a;b;y\n" + "".join(f"{k},5;north;red;{2 * k + 1},25\n" for k in range(6))
+    model = lj.fit(write(text.replace(";", separator)), "y", features="x")
+    assert_allclose(model.theta, [0.25, 2])
+
+
 def test_new_rows_for_a_model_fitted_with_decimal_commas(write):
     model = lj.fit(write("x;y\n1.500;1,5\n2.250;2,25\n950;0,95\n"), "y")
     assert_allclose(model.predict(write("x\n1250,5\n")), [1.2505])

@@ -34,7 +34,9 @@ def _score(sample: Sequence[str], separator: str) -> float:
     even = [line.cells for line in lines if len(line.cells) == width]
     cells = [cell.strip() for row in even[:20] for cell in row[:100] if cell.strip()]
     numeric = sum(looks_numeric(c) and c[-1] != "," for c in cells) / max(len(cells), 1)
-    score = len(even) / len(lines) * (0.5 + numeric)
+    # Cut at its decimal commas, a row of mostly text can seem to hold more numbers than it does.
+    keeps_decimals = separator in "\t;|" and any("," in c and looks_numeric(c) for c in cells)
+    score = len(even) / len(lines) * (0.5 + numeric + keeps_decimals)
     if separator == " ":  # spaces are in most text, so they must do clearly better
         return score - 0.1 if numeric else 0
     return score

@@ -28,6 +28,14 @@ class Rows(NamedTuple):
         weights = None if self.weights is None else function(self.weights)
         return Rows(function(self.x), function(self.y), weights)
 
+    @property
+    def weights_or_ones(self) -> AnyArray:
+        """Ones have x's type on a device, and are float64 in NumPy, as all sums there are."""
+        if self.weights is not None:
+            return self.weights
+        xp = namespace(self.x)
+        return xp.ones(len(self.x), np.float64 if xp is np else self.x.dtype)
+
     def take(self, index: Any) -> "Rows":
         return self.apply(lambda array: array[index])
 

@@ -54,7 +54,7 @@ class Factor:
     @classmethod
     def from_rows(cls, rows: Rows, intercept: bool) -> "Factor":
         """Take the centred rows themselves as the root."""
-        weights = np.ones(len(rows.x)) if rows.weights is None else rows.weights
+        weights = rows.weights_or_ones
         shares = weights / weights.sum()
 
         def centred(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

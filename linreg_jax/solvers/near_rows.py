@@ -114,9 +114,7 @@ class _Frame:
         return white, np.clip(block.y[:, 0] - self.plane.at(block.x), -self.far, self.far)
 
     def shares(self, block: Rows) -> np.ndarray:
-        return (
-            np.ones(len(block.x)) if block.weights is None else block.weights
-        ) / self.problem.weight
+        return block.weights_or_ones / self.problem.weight
 
 
 def _table(frame: _Frame, around: Neighbourhood) -> np.ndarray:

@@ -225,7 +225,7 @@ def _loss_sums(differentiate: Callable[..., Terms], plane: Plane, block: Rows) -
     """Sum the four terms, the squared slope, and slope × x."""
     xp, x, y = namespace(block.x), plane.shifted(block.x), block.y[:, 0]
     found = differentiate(plane.theta[0] + product(x, plane.theta[1:]), y)
-    weights = xp.ones_like(y) if block.weights is None else block.weights
+    weights = block.weights_or_ones
     slopes = found.slope if block.weights is None else weights * found.slope
     sums = [*(product(weights, term) for term in found), product(slopes, found.slope)]
     return xp.concatenate([xp.array(sums), product(slopes, x)])

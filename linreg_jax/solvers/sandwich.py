@@ -23,10 +23,7 @@ class Fitted(NamedTuple):
 
 def leverages(white: Rows, intercept: AnyArray, weight: AnyArray) -> tuple[AnyArray, AnyArray]:
     """Give each row's share of the total `weight`, and its leverage."""
-    xp = namespace(white.x)
-    shares = (
-        xp.ones(len(white.x), white.x.dtype) if white.weights is None else white.weights
-    ) / weight
+    xp, shares = namespace(white.x), white.weights_or_ones / weight
     return shares, shares * (intercept + xp.einsum("ij,ij->i", white.x, white.x))
 
 

@@ -51,8 +51,7 @@ def sample(source: Source, size: int) -> Rows:
 
 
 def _weighted(rows: Rows) -> Rows:
-    weights = np.ones(len(rows.x)) if rows.weights is None else rows.weights
-    return rows._replace(weights=weights).astype(np.float64)
+    return rows._replace(weights=rows.weights_or_ones).astype(np.float64)
 
 
 def _lowest(keys: np.ndarray, count: int) -> np.ndarray:

@@ -42,7 +42,7 @@ def batches(source: Source, rows: int, size: int, most: int, seed: int) -> Itera
                 held = window(number)
                 if not (count := -(-len(held.x) // size)):
                     continue
-                weights = np.ones(len(held.x)) if held.weights is None else held.weights
+                weights = held.weights_or_ones
                 weights = np.append(weights * count / weights.sum(), 0)
                 epochs = max(1, most // count) if deal.count == 1 else 1
                 order = np.full((epochs, count * size), -1)
@@ -69,14 +69,10 @@ def _windows(source: Source, deal: Folds, rows: int, width: int) -> Iterator[Cal
     filled, start = np.zeros(deal.count, int), 0
     with tempfile.TemporaryFile() as file:
         for block in blocks:
-            for number, (x, y, weights) in deal.split(start, block):
+            for number, part in deal.split(start, block):
                 file.seek(8 * width * int(number * room + filled[number]))
-                file.write(
-                    np.column_stack(
-                        [x, y, np.ones(len(x)) if weights is None else weights]
-                    ).tobytes()
-                )
-                filled[number] += len(x)
+                file.write(np.column_stack([part.x, part.y, part.weights_or_ones]).tobytes())
+                filled[number] += len(part.x)
             start += len(block.x)
 
         def read(number: int) -> Rows:

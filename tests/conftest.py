@@ -48,3 +48,12 @@ def small_batches(monkeypatch):
     monkeypatch.setattr("linreg_jax.data.text._BYTES_PER_COLUMN", 16)
     monkeypatch.setattr("linreg_jax.data.text._SAMPLE_LINES", 12)
     monkeypatch.setattr("linreg_jax.data.table.SAMPLE_CELLS", 20)
+
+
+@pytest.fixture(params=["in memory", "by passes"])
+def both_ways(request, monkeypatch):
+    """Make small data go the way of large data too: a sample first, and few rows kept."""
+    if request.param == "by passes":
+        monkeypatch.setattr("linreg_jax.solvers.any_loss._MAX_SAMPLE_ROWS", 400)
+        monkeypatch.setattr("linreg_jax.solvers.quantile.NEAR_ROWS", 200)
+    return request.param

@@ -1,4 +1,4 @@
-"""Huber's loss, quantiles and losses of one's own, against peers and the optimality conditions."""
+"""Huber's loss and quantiles, against peers and the optimality conditions."""
 
 import functools
 
@@ -9,67 +9,16 @@ import optax
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy.optimize import linprog, minimize
 
 import linreg_jax as lj
 from linreg_jax.sklearn import Regressor
+from tests.loss_cases import awkward, fit, least_pinball, pinball, standardised
 from tests.oracles import compilations, problem, with_ones
-
-
-def fit(x, y, loss, **keywords):
-    return lj.fit(x, y, solver=lj.Descent(loss=loss), **keywords)
-
-
-@pytest.fixture(params=["in memory", "by passes"])
-def both_ways(request, monkeypatch):
-    """Make small data go the way of large data too: a sample first, and few rows kept."""
-    if request.param == "by passes":
-        monkeypatch.setattr("linreg_jax.solvers.any_loss._MAX_SAMPLE_ROWS", 400)
-        monkeypatch.setattr("linreg_jax.solvers.quantile.NEAR_ROWS", 200)
-    return request.param
-
-
-def awkward(kind, m=1500):
-    """Give x, y and weights."""
-    random = np.random.default_rng(len(kind))
-    x, noise = random.normal(size=(m, 3)), random.normal(size=m)
-    y, ones, half = 3 + x @ [1, -2, 0] + noise, np.ones(m), np.arange(m) % 2
-    rare = np.eye(4)[np.r_[1, 2, 2, [3] * 5, [0] * (m - 8)], 1:]
-    return {
-        "heavy tails": (x, y + random.standard_cauchy(m), ones),
-        "whole numbers": (np.round(x), np.round(y), ones),
-        "counts": (x, random.poisson(2, m), ones),
-        "mostly zeros": (x, np.where(random.random(m) < 0.8, 0, np.exp(noise)), ones),
-        "zeros in one level": (np.c_[half, half * x[:, 0]], half * y, ones),
-        "weights": (x, y, random.lognormal(0, 1.5, m) * (random.random(m) < 0.8)),
-        "rare indicators": (np.c_[x, rare], y + rare @ [1e5, -50, 7], ones),
-        "noise that differs": (np.c_[x, half], y + 1e3 * half * noise, ones),
-        "sorted": (x[np.argsort(y)], np.sort(y), ones),
-        "times": (np.c_[1.7e9 + np.arange(m), x], y + np.arange(m), ones),
-    }[kind]
-
 
 KINDS = [
     *("heavy tails", "whole numbers", "counts", "mostly zeros", "zeros in one level", "weights"),
     *("rare indicators", "noise that differs", "sorted", "times"),
 ]
-
-
-def pinball(excess, tau):
-    return np.maximum(tau * excess, (tau - 1) * excess)
-
-
-def standardised(x, weights):
-    x = x - np.average(x, axis=0, weights=weights)
-    return x / (sd := np.sqrt(np.average(x**2, axis=0, weights=weights))), sd
-
-
-def least_pinball(x, y, tau, weights, l1=0.0):
-    """Give the linear programme's J, by HiGHS on its dual."""
-    z, shares = standardised(x, weights)[0], weights / weights.mean()
-    limits = {"A_ub": np.r_[z.T, -z.T], "b_ub": np.full(2 * z.shape[1], l1 * len(y))}
-    bounds = np.c_[(tau - 1) * shares, tau * shares]
-    return -linprog(-y, A_eq=[np.ones(len(y))], b_eq=[0], bounds=bounds, **limits).fun / len(y)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -155,58 +104,6 @@ def test_huber_under_penalties_meets_the_optimality_conditions(l1, l2, shape, in
     assert abs(pulls.mean()) < 1e-8 if intercept else model.theta[0] == 0
 
 
-def poisson(predictions, y):
-    return jnp.exp(predictions) - y * predictions
-
-
-def expectile(predictions, y):
-    return jnp.where(y > predictions, 0.9, 0.1) * (y - predictions) ** 2
-
-
-def cauchy(predictions, y):
-    return jnp.log1p((y - predictions) ** 2)
-
-
-@pytest.mark.parametrize("loss", [poisson, expectile, cauchy, optax.losses.log_cosh])
-def test_a_smooth_loss_of_ones_own_needs_no_tuning(loss, both_ways, x64):
-    x, y = problem(1500, 2)
-    y = np.random.default_rng(0).poisson(np.exp(5 + x @ [1, 0.5])) if loss is poisson else y
-    model = fit(x * [1e4, 1e-4], y, loss)
-    cost = jax.jit(jax.value_and_grad(lambda theta: loss(with_ones(x) @ theta, y).mean()))
-    peer = minimize(cost, np.array([3.0, 0, 0]), jac=True, tol=1e-12).x
-    assert_allclose(model.theta * [1, 1e4, 1e-4], peer, atol=1e-6)
-    assert model.history.converged and model.loss == loss.__name__ and model.stderr is None
-
-
-@pytest.mark.parametrize(("above", "below"), [(0.9, 0.1), (1, 1)])
-def test_a_pinball_loss_of_ones_own_is_solved_exactly(above, below):
-    x, y, ones = awkward("whole numbers")
-    model = fit(x, y, lambda p, y: jnp.maximum(above * (y - p), below * (p - y)))
-    least = (above + below) * least_pinball(x, y, above / (above + below), ones)
-    assert_allclose(model.history.costs[-1], least, rtol=1e-10)
-    assert model.history.converged
-
-
-@pytest.mark.filterwarnings("ignore:Descent stopped")
-def test_a_loss_that_is_a_pinball_on_most_rows_is_not_taken_for_one():
-    x, y, _ = awkward("heavy tails", 300)
-    edge = np.sort(y)[-3]
-    model = fit(x, y, lambda p, y: jnp.where(y > edge, 0.1 * (p - y) ** 2, abs(p - y)))
-    r = y - model.predict(x)
-    assert_allclose(model.history.costs[-1], np.where(y > edge, 0.1 * r**2, abs(r)).mean())
-    assert model.history.steps < 100
-
-
-def test_a_loss_whose_parameter_has_changed_is_compiled_anew():
-    x, y = np.arange(4.0) % 2, np.array([0.0, 0, 1, 1])
-
-    def expectile(p, y):
-        return jnp.where(y > p, share, 1 - share) * (y - p) ** 2
-
-    for share in 0.25, 0.25 + 1e-9:
-        assert_allclose(fit(x, y, expectile).theta[0], share, rtol=1e-10)
-
-
 def test_a_quantile_far_in_the_tail_of_many_rows():
     random = np.random.default_rng(1)
     x = random.normal(size=(100_000, 3))
@@ -249,28 +146,11 @@ def test_losses_of_several_targets():
         fit(x, np.c_[y, y], lambda p, y: (p - y) ** 2 + (p - p.mean(-1, keepdims=True)) ** 2)
 
 
-@pytest.mark.parametrize("loss", [None, lj.Huber(1.0), lj.Quantile()])
-def test_a_total_that_was_saved_rounded_is_named_and_gets_no_p(loss):
-    a, b, noise = np.random.default_rng(0).normal(size=(3, 50))
-    columns = {"a": a, "b": b, "noise": noise, "total": a + b}
-    digits = 10 if loss is None else 17
-    table = {name: [float(f"{v:.{digits}g}") for v in values] for name, values in columns.items()}
-    with pytest.warns(lj.FitWarning, match='"total" is given exactly by "a", "b"'):
-        model = fit(table, "total", loss)
-    assert model.p is None or np.isnan(model.p).all()
-
-
 def test_a_delta_far_below_the_noise_still_converges(both_ways):
     x, y = problem(1500)
     model = fit(x, 1e5 * y, optax.huber_loss)
     assert_allclose(np.clip(model.predict(x) - 1e5 * y, -1, 1) @ with_ones(x), 0, atol=1e-3)
     assert model.history.converged
-
-
-def test_a_plateau_is_not_called_converged():
-    x, y = problem()
-    with pytest.warns(lj.FitWarning, match="unfinished"):
-        fit(x, 1e6 * y, lambda p, y: jnp.minimum((p - y) ** 2, 1.0))
 
 
 @pytest.mark.parametrize(
@@ -298,37 +178,6 @@ def test_a_loss_under_a_directed_descent(keywords, both_ways):
     model = lj.fit(x, y, solver=lj.Descent(loss=lj.Huber(1.5), **keywords))
     assert_allclose(np.clip(model.predict(x) - y, -1.5, 1.5) @ with_ones(x) / len(y), 0, atol=1e-7)
     assert model.history.converged
-
-
-def test_quantile_errors_are_near_statsmodels():
-    x, y = problem(5000)
-    model, peer = fit(x, y, lj.Quantile(0.75)), sm.QuantReg(y, with_ones(x)).fit(0.75)
-    assert_allclose(model.stderr, peer.bse, rtol=0.12)
-    with pytest.raises(ValueError, match="needs normal noise"):
-        model.predict(x, "prediction")
-    assert np.isfinite(model.predict(x, "confidence")).all()
-
-
-@pytest.mark.parametrize(
-    ("loss", "keywords"),
-    [
-        (lj.Quantile(0.5), {}),
-        (lj.Huber(), {"robust": True}),
-        (lj.Huber(), {"weights": 1 + np.arange(300) % 5}),
-    ],
-)
-def test_on_noise_of_unequal_variances_one_test_in_twenty_rejects(loss, keywords):
-    random = np.random.default_rng(0)
-    x = np.c_[random.normal(size=(300, 2)), np.arange(300) < 12]
-    y = np.hypot(0.7, x[:, :1]) * random.standard_t(4, (300, 150))
-    assert abs((fit(x, y, loss, **keywords).p < 0.05).mean() - 0.05) < 0.027  # three errors
-
-
-@pytest.mark.parametrize("loss", [lj.Huber(), lj.Quantile(0.5)], ids=str)
-def test_where_most_rows_tie_there_are_no_errors(loss):
-    model = fit(*awkward("mostly zeros")[:2], loss)
-    assert model.stderr is None and "rows" in model.why_no_uncertainty
-    assert_allclose(model.theta, 0, atol=1e-9)
 
 
 def test_new_rows_columns_and_parameters_compile_nothing():

@@ -15,9 +15,9 @@ from tests.examples import run_examples
 ROOT = Path(__file__).parent.parent
 ABOVE_FITTING = {"core", "data", "sources", "solvers", "fitting"}
 MAY_USE = {
-    "core": {"jax", "optax", "chex", "numpy", "threadpoolctl"},
-    "data": {"numpy", "pyarrow", "python_calamine", "chardet"},
-    "sources": {"core", "data", "jax", "numpy"},
+    "core": {"jax", "optax", "chex", "numpy", "scipy", "threadpoolctl"},
+    "data": {"core", "numpy", "scipy", "pyarrow", "python_calamine", "chardet"},
+    "sources": {"core", "data", "jax", "numpy", "scipy"},
     "solvers": {"core", "data", "sources", "jax", "optax", "numpy", "scipy"},
     "fitting": {"core", "data", "sources", "solvers", "jax", "optax", "numpy", "scipy"},
     "plot": ABOVE_FITTING | {"numpy", "matplotlib"},

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from linreg_jax.core.sparse import Split, dense
+
 EPS = float(np.finfo(np.float64).eps)
 SINGLE_EPS = float(np.finfo(np.float32).eps)
 
@@ -44,22 +46,29 @@ class Rows(NamedTuple):
 
     def present(self) -> "Rows":
         """Give the rows whose weight is not 0, in NumPy and in float64."""
-        rows = self.apply(np.asarray)
+        rows = self.apply(lambda array: array if in_numpy(array) else np.asarray(array))
         if rows.weights is not None and not rows.weights.all():
             rows = rows.take(rows.weights != 0)
         return rows.astype(np.float64)
+
+    def dense(self) -> "Rows":
+        return self._replace(x=dense(self.x))
 
     def astype(self, dtype: Any) -> "Rows":
         return self.apply(lambda array: array.astype(dtype, copy=False))
 
 
+def in_numpy(array: AnyArray) -> bool:
+    return isinstance(array, np.ndarray | np.generic | Split)
+
+
 def namespace(array: AnyArray) -> ModuleType:
-    return np if isinstance(array, np.ndarray | np.generic) else jnp
+    return np if in_numpy(array) else jnp
 
 
 def product(a: AnyArray, b: AnyArray) -> AnyArray:
     """Multiply matrices at full precision. JAX's default is TF32 on GPUs and bfloat16 on TPUs."""
-    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+    if in_numpy(a) and in_numpy(b):
         return a @ b
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
@@ -77,6 +86,8 @@ def as_array(value: Any, name: str = "An argument") -> AnyArray:
 
     It stays where it lives and keeps its dtype, because a copy can cost more than the fit.
     """
+    if isinstance(value, Split):
+        return value
     if hasattr(value, "tocsr") or hasattr(value, "todense"):
         dense = "toarray" if hasattr(value, "toarray") else "todense"
         raise ValueError(f"{name} is a sparse matrix. Make it dense with .{dense}().")

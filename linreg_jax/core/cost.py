@@ -21,6 +21,7 @@ from linreg_jax.core.arrays import (
 )
 from linreg_jax.core.entry import pure, pure_by_row
 from linreg_jax.core.losses import Huber, Loss, squared_error
+from linreg_jax.core.penalty import Penalty, by_feature
 
 
 @pure_by_row
@@ -65,7 +66,8 @@ def cost(
     """
     theta, rows = checked(theta, x, y, weights)
     l2, l1 = as_float(l2, theta.dtype, "l2"), as_float(l1, theta.dtype, "l1")
-    return mean_loss(theta, rows, loss) + l2_penalty(theta, l2) + l1_penalty(theta, l1)
+    penalty = Penalty(by_feature(l2), by_feature(l1))
+    return mean_loss(theta, rows, loss) + penalty.l2_term(theta[1:]) + penalty.l1_term(theta[1:])
 
 
 def mean_loss(theta: Array, rows: Rows, loss: Loss | None) -> Array:
@@ -78,15 +80,6 @@ def mean_loss(theta: Array, rows: Rows, loss: Loss | None) -> Array:
     losses = (loss or squared_error)(predictions, y)
     require_shape(losses, y.shape, "loss must give one value for each row and target.")
     return jnp.sum(mean(losses, weights))
-
-
-def l2_penalty(theta: Array, l2: Array) -> Array:
-    return jnp.sum(l2.reshape(-1, 1) * theta[1:] ** 2) / 2
-
-
-def l1_penalty(theta: Array, l1: Array) -> Array:
-    # Unlike abs, this has the derivative 0 at 0, which is where descent starts.
-    return jnp.sum(l1.reshape(-1, 1) * jnp.sign(theta[1:]) * theta[1:])
 
 
 @pure
@@ -107,7 +100,7 @@ def analytic_gradient(
     design = jnp.insert(rows.x, 0, 1, axis=1)
     shares = jnp.ones_like(design[:, 0]) if rows.weights is None else rows.weights
     errors = (product(design, columns) - rows.y) * (shares / jnp.sum(shares))[:, None]
-    shrinkage = as_float(l2, columns.dtype).reshape(-1, 1) * columns[1:]
+    shrinkage = by_feature(as_float(l2, columns.dtype)) * columns[1:]
     return product(design.T, errors).at[1:].add(shrinkage).reshape(as_array(theta).shape)
 
 

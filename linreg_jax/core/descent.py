@@ -31,6 +31,7 @@ from linreg_jax.core.entry import pure
 from linreg_jax.core.loop import Method, Objective, State
 from linreg_jax.core.losses import Loss
 from linreg_jax.core.optimizers import Optimizer
+from linreg_jax.core.penalty import Penalty, by_feature
 from linreg_jax.core.rates import LADDER, best_run, ladder
 from linreg_jax.core.status import Bowl, Status, measure_bowl, status_of, stiffness
 
@@ -182,7 +183,7 @@ def _task(
 ) -> tuple[_Task, tuple[int, ...]]:
     """Check the arguments, and use equivalent rows where that is exact and cheaper."""
     loop.check_count("steps", steps, least=0)
-    method.check(has_l1=not is_zero(l1))
+    method.check(is_smooth=is_zero(l1))
     (data, targets), dtype = as_rows(x, y, weights), float_dtype(theta, x, y)
     m, n = data.x.shape
     tall = m > 2 * (n + 2)
@@ -193,8 +194,9 @@ def _task(
     rows = float_rows(data, dtype) if tall and needs_rows else equivalent
     if rows.weights is not None:
         rows = rows._replace(weights=rows.weights / jnp.mean(rows.weights))
-    l1_or_none = None if is_zero(l1) else as_float(l1, dtype, "l1")
-    objective = Objective(rows, as_float(l2, dtype, "l2"), l1_or_none, loss=as_pytree(loss))
+    l1_or_none = None if is_zero(l1) else by_feature(as_float(l1, dtype, "l1"))
+    penalty = Penalty(by_feature(as_float(l2, dtype, "l2")), l1_or_none)
+    objective = Objective(rows, penalty, loss=as_pytree(loss))
     theta = (
         jnp.zeros((n + 1, *targets), dtype) if theta is None else as_float(theta, dtype, "theta")
     )
@@ -264,7 +266,10 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
     last, (costs, distances, thetas) = jax.lax.scan(recorded_step, first, length=steps)
     smooth, gradient = jax.value_and_grad(objective.smooth)(last.theta)
     costs = jnp.append(
-        costs, jnp.where(about_to_overflow(last), jnp.inf, smooth + objective.l1_term(last.theta))
+        costs,
+        jnp.where(
+            about_to_overflow(last), jnp.inf, smooth + objective.penalty.l1_term(last.theta[1:])
+        ),
     )
     if batched:
         costs = costs.at[0].set(objective(first.theta))

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from linreg_jax.core.arrays import AnyArray, Rows, namespace, product
+from linreg_jax.core.arrays import AnyArray, Rows, product
 from linreg_jax.core.batches import batch
-from linreg_jax.core.cost import l1_penalty, l2_penalty, mean_loss
+from linreg_jax.core.cost import mean_loss
 from linreg_jax.core.losses import Loss
 from linreg_jax.core.optimizers import (
     Optimizer,
@@ -21,6 +21,7 @@ from linreg_jax.core.optimizers import (
     refreshed,
     traceable,
 )
+from linreg_jax.core.penalty import Penalty
 
 _ZIGZAG_STEPS = 24
 _STATIC = {"static": True}
@@ -32,8 +33,7 @@ class Objective:
     """J as a function of a θ of shape (n + 1, k). The rows may be real or equivalent ones."""
 
     rows: Rows
-    l2: AnyArray
-    l1: AnyArray | None = None
+    penalty: Penalty
     unit: AnyArray | None = None
     """Where given, θ counts in this unit of y, and J in its square."""
     loss: Loss | None = None
@@ -57,13 +57,10 @@ class Objective:
             theta = jnp.concatenate([theta[:1], product(self.mixing, theta[1:])])
         error = mean_loss(unit * theta, self.rows, self.loss)
         share = 1 if self.share is None else self.share
-        return share * error / unit**2 + l2_penalty(theta, self.l2)
-
-    def l1_term(self, theta: Array) -> Any:
-        return 0 if self.l1 is None else l1_penalty(theta, self.l1)
+        return share * error / unit**2 + self.penalty.l2_term(theta[1:])
 
     def __call__(self, theta: Array) -> Array:
-        return self.smooth(theta) + self.l1_term(theta)
+        return self.smooth(theta) + self.penalty.l1_term(theta[1:])
 
 
 @jax.tree_util.register_dataclass
@@ -84,7 +81,7 @@ class Method:
         """Prepare for these α, which a schedule may need as numbers. Call it before tracing."""
         return dataclasses.replace(self, optimizer=traceable(self.optimizer, alphas))
 
-    def check(self, has_l1: bool) -> None:
+    def check(self, is_smooth: bool) -> None:
         """Refuse what would give a wrong answer."""
         if isinstance(self.optimizer, optax.GradientTransformation):
             raise ValueError("optimizer is a function of α: pass optax.adam, not optax.adam(0.1).")
@@ -92,10 +89,10 @@ class Method:
             raise ValueError(
                 f"optimizer is {self.optimizer!r}. It must be a function, such as optax.adam."
             )
-        if has_l1 and not self.plain:
+        if not is_smooth and not self.plain:
             raise ValueError(
-                "l1 needs plain descent: its proximal step is wrong under momentum, a schedule or "
-                "an adaptive optimiser. Leave out optimizer, or use l2."
+                "l1 needs plain descent, and so do bounds: the proximal step is wrong under "
+                "momentum, a schedule or an adaptive optimiser. Leave out optimizer, or use l2."
             )
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size, least=1)
@@ -180,10 +177,10 @@ def step(
         gradient, state.memory, state.theta, value=value, grad=gradient, value_fn=smooth
     )
     theta = optax.apply_updates(state.theta, update)
-    if objective.l1 is not None:
-        theta = theta.at[1:].set(shrink(theta[1:], alpha * objective.l1.reshape(-1, 1)))
+    if not objective.penalty.is_smooth:
+        theta = theta.at[1:].set(objective.penalty.proximal(theta[1:], alpha))
 
-    cost, change = value + objective.l1_term(state.theta), theta - state.theta
+    cost, change = value + objective.penalty.l1_term(state.theta[1:]), theta - state.theta
     memory, steps = _typed_like(memory, state.memory), state.steps + 1
     reversals = jnp.where(jnp.sum(change * state.change) < 0, state.reversals + 1, 0)
     share = 4 / (steps.astype(theta.dtype) + 3)
@@ -194,17 +191,3 @@ def step(
         held = state._replace(stopped=stopped)
         after = jax.tree.map(functools.partial(jnp.where, stopped), held, after)
     return after, cost, gradient
-
-
-def shrink(values: AnyArray, amount: AnyArray) -> AnyArray:
-    """Move values towards 0 and stop there: the proximal step of l1."""
-    return values - namespace(values).clip(values, -amount, amount)
-
-
-def least_subgradient(theta: AnyArray, gradient: AnyArray, l1: AnyArray) -> AnyArray:
-    """Add the l1 term to the smooth part's gradient. The result is 0 just where θ is optimal."""
-    xp = namespace(gradient)
-    slopes = xp.where(
-        theta[1:] == 0, shrink(gradient[1:], l1), gradient[1:] + l1 * xp.sign(theta[1:])
-    )
-    return xp.concatenate([gradient[:1], slopes])

@@ -10,7 +10,7 @@ from jax import Array
 
 from linreg_jax.core.arrays import AnyArray, Rows, centre, mean, namespace, product, varies
 from linreg_jax.core.cost import predict
-from linreg_jax.core.loop import Objective, State, least_subgradient
+from linreg_jax.core.loop import Objective, State
 from linreg_jax.core.losses import MEDIAN_OF_NORMAL_SIZE
 
 _DAMPING = 256
@@ -92,8 +92,10 @@ class Bowl(NamedTuple):
 
         Unlike the fall of J in one step, this does not depend on α or on the units of x.
         """
-        if objective.l1 is not None:
-            gradient = least_subgradient(theta, gradient, objective.l1.reshape(-1, 1))
+        if not objective.penalty.is_smooth:
+            gradient = gradient.at[1:].set(
+                objective.penalty.least_subgradient(theta[1:], gradient[1:])
+            )
         centred = gradient.at[1:].add(-self.x_mean[:, None] * gradient[:1])
         scaled = centred / self.damping[:, None]
         within = product(self.span, product(self.span[: len(theta)].T, scaled))
@@ -106,7 +108,7 @@ def measure_bowl(rows: Rows, objective: Objective, varying: AnyArray | None = No
 
     `varying` tells which columns of [x, y] varied before they were rounded to these rows.
     """
-    (m, n), dtype, l2 = rows.x.shape, rows.x.dtype, objective.l2
+    (m, n), dtype, l2 = rows.x.shape, rows.x.dtype, objective.penalty.l2[:, 0]
     eps = jnp.finfo(dtype).eps
     shares = jnp.ones(m, dtype) if rows.weights is None else rows.weights
     roots = jnp.sqrt(shares / jnp.sum(shares))[:, None]

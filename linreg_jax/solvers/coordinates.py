@@ -9,6 +9,7 @@ from linreg_jax.core.arrays import AnyArray, Rows
 from linreg_jax.core.compiling import padded_size
 from linreg_jax.core.loop import Objective
 from linreg_jax.core.losses import Loss
+from linreg_jax.core.penalty import Penalty
 from linreg_jax.solvers.preconditioner import Preconditioner
 from linreg_jax.solvers.problem import LeastSquares, Problem
 
@@ -37,7 +38,7 @@ class Coordinates:
         l1, stretch = self.problem.l1, self.preconditioner.stretch
         if not l1 or stretch is None:
             return None
-        return _padded(l1 * stretch / self.unit, (self.shape[0] - 1,))
+        return _padded(l1 * stretch / self.unit, (self.shape[0] - 1,))[:, None]
 
     @functools.cached_property
     def _mixing(self) -> np.ndarray:
@@ -55,7 +56,9 @@ class Coordinates:
         x = _padded(x, (*x.shape[:-1], padded_size(x.shape[-1])))
         rows = Rows(x, _padded(rows.y, (*rows.y.shape[:-1], targets)), rows.weights)
         unit = None if self.unit == 1 else np.float64(self.unit)
-        return Objective(rows, l2, self.l1, unit, loss, mixing, problem.intercept)
+        return Objective(
+            rows, Penalty(l2.reshape(-1, 1), self.l1), unit, loss, mixing, problem.intercept
+        )
 
     def equivalent_objective(self) -> Objective:
         assert isinstance(self.problem, LeastSquares)

@@ -69,7 +69,7 @@ class Descent:
 
     def check(self, l1: float) -> None:
         """Refuse a pairing that would give a wrong answer."""
-        dataclasses.replace(self.method, batch_size=self.batch_size).check(has_l1=l1 > 0)
+        dataclasses.replace(self.method, batch_size=self.batch_size).check(is_smooth=l1 == 0)
         if l1 and self.scaling == "whiten":
             raise ValueError(
                 "l1 cannot go with whitening, which mixes the coefficients it acts on."

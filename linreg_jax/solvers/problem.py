@@ -15,8 +15,8 @@ from jax.tree_util import Partial
 from linreg_jax.core import status
 from linreg_jax.core.arrays import EPS, Rows
 from linreg_jax.core.compress import rows_with_moments
-from linreg_jax.core.loop import least_subgradient
 from linreg_jax.core.losses import squared_error
+from linreg_jax.core.penalty import Penalty
 from linreg_jax.solvers.derivatives import terms
 from linreg_jax.solvers.factor import Factor
 from linreg_jax.solvers.preconditioner import Preconditioner, whitening
@@ -129,7 +129,8 @@ class Curved(Problem):
 
     def measure(self, point: Point, hessian: Hessian) -> Measure:
         if self.l1:  # the optimality conditions, since the covariance may have no inverse
-            squares = least_subgradient(point.theta, point.gradient, self.l1) ** 2
+            slopes = Penalty(l1=self.l1).least_subgradient(point.theta[1:], point.gradient[1:])
+            squares = np.concatenate([point.gradient[:1], slopes]) ** 2
         else:
             squares = hessian.whitening.gradient(point.gradient) ** 2
         squares = squares.sum(axis=0) + self._beyond_the_rows(point, hessian)

@@ -15,9 +15,9 @@ import numpy as np
 from linreg_jax.core import loop
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.compiling import bounded_jit
-from linreg_jax.core.cost import l1_penalty
 from linreg_jax.core.loop import Method, Objective, State
 from linreg_jax.core.losses import Loss
+from linreg_jax.core.penalty import Penalty
 from linreg_jax.solvers.coordinates import Coordinates
 
 MAX_BLOCK = 256
@@ -114,14 +114,15 @@ class _Tangent(NamedTuple):
     theta: jax.Array
     cost: jax.Array
     gradient: jax.Array
-    l1: jax.Array | None
+    penalty: Penalty
     share: None = None
 
     def smooth(self, theta: jax.Array) -> jax.Array:
-        return self.cost - self.l1_term(self.theta) + jnp.vdot(self.gradient, theta - self.theta)
-
-    def l1_term(self, theta: jax.Array) -> Any:
-        return 0 if self.l1 is None else l1_penalty(theta, self.l1)
+        return (
+            self.cost
+            - self.penalty.l1_term(self.theta[1:])
+            + jnp.vdot(self.gradient, theta - self.theta)
+        )
 
 
 @bounded_jit
@@ -129,7 +130,7 @@ def _step_along(
     costs: Any, gradients: Any, l1: Any, method: Method, alphas: Any, states: State
 ) -> State:
     def step(cost: jax.Array, gradient: jax.Array, alpha: jax.Array, state: State) -> State:
-        tangent: Any = _Tangent(state.theta, cost, gradient, l1)
+        tangent: Any = _Tangent(state.theta, cost, gradient, Penalty(l1=l1))
         return loop.step(tangent, method, alpha, state)[0]
 
     return jax.vmap(step)(costs, gradients, alphas, states)

@@ -1,11 +1,13 @@
 """Turn a batch of cells into rows of numbers, as a schema says."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from linreg_jax.core.sparse import Part, Split, indicators
 from linreg_jax.data.cells import Cells
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.messages import listed, quoted
@@ -16,7 +18,8 @@ _CHUNK_VALUES = 1 << 22
 
 
 class Chunk(NamedTuple):
-    x: np.ndarray
+    x: Any
+    """An array, or a `Split` if the table has large categories or sparse columns."""
     y: np.ndarray
     weights: np.ndarray | None
 
@@ -33,22 +36,47 @@ class Encoded(NamedTuple):
     weights: np.ndarray | None
 
     def chunks(self) -> Iterator[Chunk]:
-        """Spread the categories into indicators, a bounded number of rows at a time."""
-        width, count = len(self.schema.names), len(self.features[0])
-        size = max(1024, _CHUNK_VALUES // max(width, 1))
+        """Spread the categories into indicators. Dense ones come a few rows at a time."""
+        count, is_sparse = len(self.features[0]), self.schema.is_sparse
+        size = max(1024, count if is_sparse else _CHUNK_VALUES // max(self.schema.width, 1))
         for start in range(0, count, size):
             rows = slice(start, min(start + size, count))
-            x, j = np.empty((width, rows.stop - start)), 0
-            for feature, values in zip(self.schema.features, self.features, strict=True):
-                if category := self.schema.category(feature):
-                    levels = np.arange(float(category.has_baseline), len(category.levels))[:, None]
-                    np.equal(values[rows], levels, out=x[j : j + len(levels)])
-                    j += len(levels)
-                else:
-                    x[j] = values[rows]
-                    j += 1
-            y = np.array([target[rows] for target in self.targets]).reshape(-1, x.shape[1])
-            yield Chunk(x.T, y.T, None if self.weights is None else self.weights[rows])
+            x = self._split() if is_sparse else self._dense(rows)
+            y = _side_by_side([target[rows] for target in self.targets], len(x))
+            yield Chunk(x, y, None if self.weights is None else self.weights[rows])
+
+    def _dense(self, rows: slice) -> np.ndarray:
+        schema = self.schema
+        x = np.empty((schema.width, rows.stop - rows.start))
+        for feature, values, j in zip(schema.features, self.features, schema.starts, strict=False):
+            if category := schema.category(feature):
+                levels = np.arange(category.has_baseline, len(category.levels))[:, None]
+                np.equal(values[rows], levels, out=x[j : j + len(levels)])
+            else:
+                x[j] = values[rows]
+        return x.T
+
+    def _split(self) -> Split:
+        """Give the numbers as one part, and then a part for each category, the absorbed last."""
+        schema, count = self.schema, len(self.features[0])
+        numeric = [j for j, feature in enumerate(schema.features) if not schema.category(feature)]
+        parts = [_side_by_side([self.features[j] for j in numeric], count)]
+        absorbed = [schema.by_name[name] for name in schema.absorbed]
+        for category in (*filter(None, map(schema.category, schema.features)), *absorbed):
+            parts.append(_indicators(self.values[category.name], category))
+        ends = itertools.accumulate((c.width for c in absorbed), initial=schema.width)
+        spans = (slice(*span) for span in (*schema.categories, *itertools.pairwise(ends)))
+        return Split(tuple(parts), (np.take(schema.starts, numeric), *spans))
+
+
+def _side_by_side(columns: list[np.ndarray], count: int) -> np.ndarray:
+    return np.array(columns, np.float64).reshape(len(columns), count).T
+
+
+def _indicators(codes: np.ndarray, category: Column) -> Part:
+    if category.width == 0:  # there is no column in which to store the baseline's 0
+        return Split.of(np.empty((len(codes), 0))).parts[0]
+    return indicators(codes, len(category.levels), category.has_baseline)
 
 
 def lacking(batch: Batch, cells: Mapping[str, Cells], schema: Schema) -> np.ndarray:

@@ -4,13 +4,18 @@ import re
 from collections import defaultdict
 
 from linreg_jax.data.expressions import clean_name
-from linreg_jax.data.messages import listed, quoted
+from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.schema import Column, level_key
 
 
 def category(
-    name: str, spellings: dict[str, int], exact: bool, has_baseline: bool, notes: Notes
+    name: str,
+    spellings: dict[str, int],
+    exact: bool,
+    has_baseline: bool,
+    absorbed: bool,
+    notes: Notes,
 ) -> Column:
     """Make a level of each spelling if they are `exact`, and else of each group of alike ones."""
     alike = defaultdict(list)
@@ -26,7 +31,11 @@ def category(
         labels = [clean_name(alike[key][0]) for key in keys]
         _name_merged(name, [alike[key] for key in keys], notes)
         _name_slips(name, keys, labels, notes)
-    _describe(name, labels, sum(spellings.values()), has_baseline, notes)
+    if absorbed:
+        has_baseline = False
+        notes.decisions.append(f"{quoted(name)}: absorbed {counted(len(labels), 'level')}.")
+    else:
+        _describe(name, labels, sum(spellings.values()), has_baseline, notes)
     levels = keys if len(keys) == len(labels) else labels
     return Column(name, "category", tuple(levels), has_baseline, labels=tuple(labels), exact=exact)
 

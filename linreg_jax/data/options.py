@@ -54,6 +54,8 @@ class Request:
     drop: tuple[str, ...] = ()
     intercept: bool = True
     """Without one, the first category needs an indicator for every level."""
+    absorb: tuple[str, ...] = ()
+    """Categories whose effects are fitted, but which are not features."""
 
 
 def as_names(names: Any) -> tuple[str, ...]:

@@ -51,11 +51,13 @@ class Planner:
         self._reading, self._header, columns = reading, header, header.columns
         self._unnamed = header.unnamed
         self._leading = set(itertools.takewhile({*self._unnamed, "index"}.__contains__, columns))
-        self._intercept = request.intercept
-        self._categorical = {
-            known_column(clean_name(name), columns) for name in request.categorical
-        }
-        dropped = {known_column(clean_name(name), columns) for name in request.drop}
+        self._intercept = request.intercept or bool(request.absorb)
+        categorical, dropped, absorbed = (
+            [known_column(clean_name(name), columns) for name in names]
+            for names in (request.categorical, request.drop, request.absorb)
+        )
+        self.absorbed = tuple(dict.fromkeys(absorbed))
+        self._categorical = {*categorical, *absorbed}
         self.targets = tuple(parse(text, columns) for text in request.targets)
         self.weights = None if request.weights is None else parse(request.weights, columns)
         features = [parse(text, columns) for text in request.features]
@@ -65,13 +67,20 @@ class Planner:
 
         self.chooses = not features
         roles = columns_of([*self.targets, self.weights])
+        if both := [name for name in absorbed if name in {*roles, *columns_of(features), *dropped}]:
+            raise ValueError(
+                f"{quoted(both[0])} is absorbed, so it cannot also be a feature, the target, the "
+                "weights or dropped. Name it only once."
+            )
         self.named = {*roles, *columns_of(features), *self._categorical}
         spare = {*header.pandas_index, *(set(header.partition) - set(varying))} - self._categorical
-        others = [Expression.of_column(c) for c in columns if c not in roles and c not in spare]
-        self._features = [f for f in features or others if f.name not in dropped]
+        taken = {*roles, *spare, *absorbed}
+        others = [Expression.of_column(c) for c in columns if c not in taken]
+        unwanted = set(dropped)
+        self._features = [f for f in features or others if f.name not in unwanted]
         self._formulas = {c: f.name for f in self._features if not f.is_column for c in f.columns}
         self._arithmetic = {*roles, *self._formulas}
-        self.needed = columns_of([*self._features, *self.targets, self.weights])
+        self.needed = [*columns_of([*self._features, *self.targets, self.weights]), *self.absorbed]
         if unused := sorted(self._categorical - set(self.needed)):
             raise ValueError(
                 f"--categorical names {listed(unused)}, which the model does not use. "
@@ -120,7 +129,13 @@ class Planner:
             raise ValueError(" ".join(["No column is left to use as a feature.", *plan.cautions]))
         na = tuple(map(str, self._reading.na))
         plan.schema = Schema(
-            tuple(columns.values()), features, self.targets, self.weights, na, survey.decimal_commas
+            tuple(columns.values()),
+            features,
+            self.targets,
+            self.weights,
+            na,
+            survey.decimal_commas,
+            self.absorbed,
         )
         return plan
 
@@ -199,7 +214,8 @@ class Planner:
                 f"For one slope, pass --feature {quoted(f'1*{name}')}."
             )
         exact = profile.declared == "category" or self._reading.spellings == "keep"
-        return category(name, survey.levels.get(name, {}), exact, has_baseline, plan)
+        spellings = survey.levels.get(name, {})
+        return category(name, spellings, exact, has_baseline, name in self.absorbed, plan)
 
     def _number(
         self, name: str, profile: Profile, place: Callable[[Sighting], str], plan: Plan

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -11,6 +12,11 @@ from linreg_jax.data.expressions import Expression, clean_name
 
 MAX_TABLE_COLUMNS = 50_000
 MAX_LEVELS = 10_000
+MAX_DENSE_LEVELS = 256
+"""A category with more makes the rows sparse."""
+
+_MAX_LISTED_FEATURES = 2048
+"""An array with more is described as one matrix."""
 
 USUAL_FIRST_YEAR = 1969
 """Where POSIX starts the years of two digits."""
@@ -22,7 +28,7 @@ GIVEN_WEIGHTS = "(weights)"
 @dataclasses.dataclass(frozen=True)
 class Column:
     name: str
-    kind: Literal["number", "date", "category"] = "number"
+    kind: Literal["number", "date", "category", "matrix"] = "number"
     levels: tuple[str, ...] = ()
     """A category's levels, as `level_key` gives them or, if that would merge some, as spelled."""
     has_baseline: bool = True
@@ -36,6 +42,15 @@ class Column:
     """Whether the levels were declared, so that each label stands as it is, even "NA"."""
     first_year: int = dataclasses.field(default=USUAL_FIRST_YEAR, compare=False)
     """A year of two digits is one of the hundred that start here."""
+    size: int = 1
+    """How many columns a matrix stands for."""
+
+    @property
+    def width(self) -> int:
+        """How many columns of x it fills."""
+        return (
+            max(len(self.levels) - self.has_baseline, 0) if self.kind == "category" else self.size
+        )
 
     def level_numbers(self, spellings: Sequence[str], declared: bool) -> list[int | None]:
         """Find each spelling's level. Another spelling of it will do where there is no doubt."""
@@ -60,15 +75,18 @@ class Schema:
     na: tuple[str, ...] = ()
     decimal_commas: bool = dataclasses.field(default=False, compare=False)
     """Whether the fitted files had them. If so, 1.250 in a new file is not taken for a fraction."""
+    absorbed: tuple[str, ...] = ()
+    """Categories that are not features. Their indicators follow the features in x."""
 
     @classmethod
     @functools.lru_cache(maxsize=8)
     def for_arrays(cls, features: int, targets: tuple[int, ...]) -> "Schema":
         """Name the columns x1, x2, …, and the targets y or y1, y2, …."""
-        xs = [f"x{j + 1}" for j in range(features)]
-        ys = [f"y{j + 1}" for j in range(targets[0])] if targets else ["y"]
-        x_terms, y_terms = (tuple(map(Expression.of_column, names)) for names in (xs, ys))
-        return cls(tuple(map(Column, xs + ys)), x_terms, y_terms)
+        listed = features <= _MAX_LISTED_FEATURES
+        matrix = Column("x", "matrix", size=features)
+        xs = list(map(Column, _numbered("x", features))) if listed else [matrix]
+        ys = list(map(Column, _numbered("y", targets[0]) if targets else ["y"]))
+        return cls((*xs, *ys), _plain(xs), _plain(ys))
 
     @functools.cached_property
     def by_name(self) -> dict[str, Column]:
@@ -79,34 +97,56 @@ class Schema:
         return column if column.kind == "category" else None
 
     @functools.cached_property
-    def _layout(self) -> tuple[list[str], tuple[tuple[int, int], ...]]:
-        names: list[str] = []
-        categories = []
-        for feature in self.features:
-            if category := self.category(feature):
-                start = len(names)
-                labels = category.labels[category.has_baseline :]
-                names += [f"{feature.name}={label}" for label in labels]
-                categories.append((start, len(names)))
-            else:
-                names.append(feature.name)
-        return names, tuple(categories)
+    def starts(self) -> list[int]:
+        """Where each feature starts in x, and where the last one stops."""
+        return [0, *itertools.accumulate(self.by_name[f.columns[0]].width for f in self.features)]
 
     @property
+    def width(self) -> int:
+        """How many numeric features there are."""
+        return self.starts[-1]
+
+    @functools.cached_property
     def names(self) -> list[str]:
         """The name of each numeric feature."""
-        return self._layout[0]
+        names = []
+        for feature in self.features:
+            column = self.by_name[feature.columns[0]]
+            if column.kind == "category":
+                labels = column.labels[column.has_baseline :]
+                names += [f"{feature.name}={label}" for label in labels]
+            else:
+                names += _numbered("x", column.size) if column.kind == "matrix" else [feature.name]
+        return names
 
-    @property
+    @functools.cached_property
     def categories(self) -> tuple[tuple[int, int], ...]:
         """The (start, stop) of each category's indicators among the numeric features."""
-        return self._layout[1]
+        spans = zip(self.features, itertools.pairwise(self.starts), strict=True)
+        return tuple(span for feature, span in spans if self.category(feature))
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether its categories need x to be a `Split`."""
+        return bool(self.absorbed) or any(len(c.levels) > MAX_DENSE_LEVELS for c in self.columns)
 
     def with_roles(self, targets: tuple[Expression, ...], weights: Expression | None) -> "Schema":
-        """Keep the features, and the columns that they and the new targets and weights need."""
-        names = columns_of([*self.features, *targets, weights])
-        columns = tuple(self.by_name.get(name, Column(name)) for name in names)
-        return Schema(columns, self.features, targets, weights, self.na, self.decimal_commas)
+        """Keep the features, and list a table's columns for them and these targets and weights."""
+        is_matrix = any(column.kind == "matrix" for column in self.columns)
+        features = tuple(map(Expression.of_column, self.names)) if is_matrix else self.features
+        names = dict.fromkeys([*columns_of([*features, *targets, weights]), *self.absorbed])
+        columns = tuple(self.by_name.get(name) or Column(name) for name in names)
+        return dataclasses.replace(
+            self, columns=columns, features=features, targets=targets, weights=weights
+        )
+
+
+def _numbered(stem: str, count: int) -> list[str]:
+    return [f"{stem}{j + 1}" for j in range(count)]
+
+
+def _plain(columns: Sequence[Column]) -> tuple[Expression, ...]:
+    return tuple(Expression.of_column(column.name) for column in columns)
 
 
 def columns_of(expressions: Sequence[Expression | None]) -> list[str]:

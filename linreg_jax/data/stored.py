@@ -48,12 +48,18 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
         "weights": schema.weights and expression(schema.weights),
         "na": list(schema.na),
         "decimal_commas": schema.decimal_commas,
-        "columns": [
-            dataclasses.asdict(column)
-            | {"bounds": column.bounds and numbers_to_json(column.bounds)}
-            for column in schema.columns
-        ],
+        "absorbed": list(schema.absorbed),
+        "columns": list(map(_column_to_json, schema.columns)),
     }
+
+
+def _column_to_json(column: Column) -> dict[str, Any]:
+    fields = {field.name: getattr(column, field.name) for field in dataclasses.fields(column)}
+    if column.kind != "matrix":
+        del fields["size"]
+    if column.levels and column.labels == column.levels:
+        del fields["labels"]
+    return fields | {"bounds": column.bounds and numbers_to_json(column.bounds)}
 
 
 def schema_from_json(body: dict[str, Any]) -> Schema:
@@ -69,9 +75,12 @@ def schema_from_json(body: dict[str, Any]) -> Schema:
         weights,
         texts_from_json(body["na"]),
         bool(body["decimal_commas"]),
+        texts_from_json(body.get("absorbed", [])),
     )
     if not features or not set(columns_of([*features, *targets, weights])) <= schema.by_name.keys():
         raise ValueError("a formula uses a column that is not listed")
+    if not set(schema.absorbed) <= {c.name for c in schema.columns if c.kind == "category"}:
+        raise ValueError("an absorbed column is not listed as a category")
     return schema
 
 
@@ -79,10 +88,13 @@ def _column(fields: dict[str, Any]) -> Column:
     name, kind, order = texts_from_json(
         [fields["name"], fields["kind"], fields["date_order"] or ""]
     )
-    levels, labels = texts_from_json(fields["levels"]), texts_from_json(fields["labels"])
-    is_known = re.fullmatch("(number|date|category) (dmy|mdy|)", f"{kind} {order}")
+    levels = texts_from_json(fields["levels"])
+    labels = texts_from_json(fields["labels"]) if "labels" in fields else levels
+    size = fields["size"] if kind == "matrix" else 1
+    is_known = re.fullmatch("(number|date|category|matrix) (dmy|mdy|)", f"{kind} {order}")
     exact, first_year = fields.get("exact", False), fields.get("first_year", USUAL_FIRST_YEAR)
-    if not is_known or len(levels) != len(labels) or type(first_year) is not int:
+    are_whole = type(first_year) is type(size) is int and size > 0
+    if not (is_known and are_whole and len(levels) == len(labels)):
         raise ValueError(f"the column {name!r} is not as described")
     bounds = fields["bounds"]
     low_high = None if bounds is None else tuple(array_from_json(bounds, 2).tolist())
@@ -96,4 +108,5 @@ def _column(fields: dict[str, Any]) -> Column:
         low_high,  # type: ignore[arg-type]
         bool(exact),
         first_year,
+        size,
     )

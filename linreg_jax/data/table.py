@@ -6,6 +6,7 @@ survey changes the schema, as when a level first appears late, that pass has to 
 """
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -56,9 +57,14 @@ class Table:
         self._plan: Plan | None = None
         self._settled, self._survey, self._merged = False, Survey(), Survey()
         self._kept: list[Encoded] | None = None
+        if schema is not None:
+            schema = schema.with_roles(schema.targets, schema.weights)
+            features = tuple(feature.formula for feature in schema.features)
+            request = dataclasses.replace(request, features=features, absorb=schema.absorbed)
 
         def opened() -> tuple[Header | None, dict[str, list[str | None]]]:
-            self._reader = Reader(sources, reading, {*request.targets, *request.features}, schema)
+            wanted = {*request.targets, *request.features, *request.absorb}
+            self._reader = Reader(sources, reading, wanted, schema)
             header = self._reader.header() if sources else None
             return header, partition_values(self._reader.sources)
 

@@ -44,9 +44,9 @@ def write(tmp_path):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Make a small file go the way of a large one: many batches, and a guessed schema."""
-    monkeypatch.setattr("linreg_jax.data.text._BLOCK_BYTES", 256)
-    monkeypatch.setattr("linreg_jax.data.text._BYTES_PER_COLUMN", 16)
-    monkeypatch.setattr("linreg_jax.data.text._SAMPLE_LINES", 12)
+    monkeypatch.setattr("linreg_jax.data.formats.text._BLOCK_BYTES", 256)
+    monkeypatch.setattr("linreg_jax.data.formats.text._BYTES_PER_COLUMN", 16)
+    monkeypatch.setattr("linreg_jax.data.formats.text._SAMPLE_LINES", 12)
     monkeypatch.setattr("linreg_jax.data.table.SAMPLE_CELLS", 20)
 
 

@@ -34,7 +34,7 @@ def reloaded(model, tmp_path):
 
 @pytest.fixture
 def this_year(monkeypatch):
-    monkeypatch.setattr("linreg_jax.data.date_columns._this_year", lambda: 2026)
+    monkeypatch.setattr("linreg_jax.data.planning.date_columns._this_year", lambda: 2026)
 
 
 @pytest.mark.parametrize(

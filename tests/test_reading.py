@@ -232,7 +232,7 @@ def test_a_workbook_past_its_limits_is_refused_unopened(write, monkeypatch):
             archive.writestr(name, far)
     with pytest.raises(ValueError, match="reaches row 999,999 and column 16,384"):
         lj.fit(write(file.getvalue()), "price")
-    monkeypatch.setattr("linreg_jax.data.workbook.MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr("linreg_jax.data.formats.workbook.MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(ValueError, match="unpacks to"):
         lj.fit(write(workbook(ROWS)), "price")
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import linreg_jax as lj
 from linreg_jax.core import passes
 from linreg_jax.core.arrays import Rows
-from linreg_jax.data.text import TextFile
+from linreg_jax.data.formats.text import TextFile
 from linreg_jax.sources import shuffling
 from linreg_jax.sources.opening import open_source
 from linreg_jax.sources.source import joined

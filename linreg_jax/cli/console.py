@@ -79,7 +79,9 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
     """Refuse, before any work, an output that would replace an input or another output."""
     if not speaks:
         return
-    from linreg_jax.data.folders import with_folders_listed  # NumPy loads only for a command
+    from linreg_jax.data.formats.folders import (
+        with_folders_listed,
+    )  # NumPy loads only for a command
 
     taken: list[Any] = [
         0 if path == "-" else os.path.expanduser(path) for path in with_folders_listed(inputs)

@@ -4,7 +4,7 @@ from typing import Any
 
 import linreg_jax as lj
 from linreg_jax.cli import console
-from linreg_jax.data.files import rereadable
+from linreg_jax.data.formats.files import rereadable
 from linreg_jax.data.notes import printable
 from linreg_jax.data.output import replacing
 from linreg_jax.fitting.estimates import check_level

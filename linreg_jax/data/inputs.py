@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from linreg_jax.data.cells import Cells
-from linreg_jax.data.encoding import Encoded, encode
+from linreg_jax.data.cells.reading import Cells
+from linreg_jax.data.fragment import Batch
 from linreg_jax.data.messages import counted, quoted
 from linreg_jax.data.options import Reading
-from linreg_jax.data.part import Batch
 from linreg_jax.data.reader import Reader
+from linreg_jax.data.rows import Encoded, encode
 from linreg_jax.data.schema import Schema
 
 

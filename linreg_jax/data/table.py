@@ -11,18 +11,18 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from linreg_jax.data.cells import Cells
-from linreg_jax.data.encoding import Chunk, Encoded, encode, lacking
+from linreg_jax.data.cells.reading import Cells
 from linreg_jax.data.expressions import find_column
-from linreg_jax.data.folders import partition_values
+from linreg_jax.data.formats.folders import partition_values
+from linreg_jax.data.fragment import Batch, Header
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading, Request
-from linreg_jax.data.part import Batch, Header
-from linreg_jax.data.planning import Plan, Planner, account_for_rows
+from linreg_jax.data.planning.planner import Plan, Planner, account_for_rows
+from linreg_jax.data.planning.survey import Profile, Survey, profile
+from linreg_jax.data.planning.totals import Totals
 from linreg_jax.data.reader import Reader
+from linreg_jax.data.rows import Chunk, Encoded, encode, lacking
 from linreg_jax.data.schema import MAX_LEVELS, Schema
-from linreg_jax.data.survey import Profile, Survey, profile
-from linreg_jax.data.totals import Totals
 
 Gather: TypeAlias = Callable[[Callable[[], Any]], list[Any]]
 """Runs a function in every process, and gives each all the results, which are plain JSON."""
@@ -187,7 +187,9 @@ class Table:
 
     def _surveying(self, digests: Iterable[_Digest], whole: bool) -> Iterator[Encoded]:
         self._survey = Survey()
-        for _, of_one_part in itertools.groupby(digests, lambda digest: digest.parsed.batch.part):
+        for _, of_one_part in itertools.groupby(
+            digests, lambda digest: digest.parsed.batch.fragment
+        ):
             totals = Totals()
             for (batch, cells, _), survey, encoded in of_one_part:
                 totals.add(batch, cells)

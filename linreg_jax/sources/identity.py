@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from linreg_jax.data.folders import partition_of
+from linreg_jax.data.formats.folders import partition_of
 
 _END_BYTES = 1 << 14
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.core.arrays import Rows
-from linreg_jax.data.folders import with_folders_listed
+from linreg_jax.data.formats.folders import with_folders_listed
+from linreg_jax.data.formats.frames import Frame
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading, Request, as_names
 from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
 from linreg_jax.data.table import Table
-from linreg_jax.data.typed import Frame
 from linreg_jax.sources import hosts
 from linreg_jax.sources.source import Source
 

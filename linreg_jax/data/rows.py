@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linreg_jax.core.sparse import Part, Split, indicators
-from linreg_jax.data.cells import Cells
+from linreg_jax.data.cells.reading import Cells
 from linreg_jax.data.expressions import Expression
+from linreg_jax.data.fragment import Batch
 from linreg_jax.data.messages import listed, quoted
-from linreg_jax.data.part import Batch
 from linreg_jax.data.schema import Column, Schema
 
 _CHUNK_VALUES = 1 << 22

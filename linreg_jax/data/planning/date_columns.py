@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from linreg_jax.data.dates import full_year
+from linreg_jax.data.cells.dates import full_year
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.notes import Notes
+from linreg_jax.data.planning.survey import Profile, Sighting
 from linreg_jax.data.schema import USUAL_FIRST_YEAR, Column
-from linreg_jax.data.survey import Profile, Sighting
 
 _NEAR_FUTURE = 5
 """Dates that start within so many years are taken for plans, and later ones for last century's."""

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from linreg_jax.data.expressions import clean_name
-from linreg_jax.data.layout import check_width
 from linreg_jax.data.messages import quoted
+from linreg_jax.data.schema import MAX_TABLE_COLUMNS
 
 
 def batch_rows(columns: int, values: int = 1 << 20) -> int:
@@ -26,7 +26,12 @@ def whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-class Part(abc.ABC):
+def check_width(label: str, width: int) -> None:
+    if width > MAX_TABLE_COLUMNS:
+        raise ValueError(f"{label} has {width:,} columns, and the limit is {MAX_TABLE_COLUMNS:,}.")
+
+
+class Fragment(abc.ABC):
     """One file or frame of a table. It can be read any number of times."""
 
     written = False
@@ -95,9 +100,9 @@ class Header(NamedTuple):
 
 
 class Batch(NamedTuple):
-    part: Part
+    fragment: Fragment
     start: int
-    """The number of its first record within the part."""
+    """The number of its first record within the fragment."""
     columns: dict[str, pa.Array]
 
     @property
@@ -105,12 +110,14 @@ class Batch(NamedTuple):
         return len(next(iter(self.columns.values())))
 
     def place(self, index: int) -> str:
-        return self.part.place(self.start + int(index))
+        return self.fragment.place(self.start + int(index))
 
     def blank(self) -> np.ndarray:
         """Mark the rows in which every cell is empty."""
-        columns = [array for name, array in self.columns.items() if name not in self.part.partition]
-        if not self.part.written or not all(column.null_count for column in columns):
+        columns = [
+            array for name, array in self.columns.items() if name not in self.fragment.partition
+        ]
+        if not self.fragment.written or not all(column.null_count for column in columns):
             return np.zeros(self.size, bool)
         empty = (column.is_null().to_numpy(zero_copy_only=False) for column in columns)
         return functools.reduce(np.logical_and, empty)

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from linreg_jax.data.cells.numbers import MISSING, looks_numeric, mostly_numeric
 from linreg_jax.data.expressions import clean_name
+from linreg_jax.data.fragment import check_width
 from linreg_jax.data.messages import counted, quoted
-from linreg_jax.data.numbers import MISSING, looks_numeric, mostly_numeric
 from linreg_jax.data.options import Reading
-from linreg_jax.data.schema import MAX_TABLE_COLUMNS
 
 _SAMPLE_CELLS = 20_000
 
@@ -98,11 +98,6 @@ def ragged(label: str, line: Line, width: int) -> str:
         f"table has {width}: {quoted(' | '.join(line.cells))}. It may be cut short, hold a "
         "separator outside quotes, or be a note. Correct it or remove it."
     )
-
-
-def check_width(label: str, width: int) -> None:
-    if width > MAX_TABLE_COLUMNS:
-        raise ValueError(f"{label} has {width:,} columns, and the limit is {MAX_TABLE_COLUMNS:,}.")
 
 
 def _bare(cell: str) -> str:

@@ -8,11 +8,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
-from linreg_jax.data.part import Part, batch_rows
-from linreg_jax.data.typed import PandasLayout
+from linreg_jax.data.formats.frames import PandasLayout
+from linreg_jax.data.fragment import Fragment, batch_rows
 
 
-class ParquetFile(Part):
+class ParquetFile(Fragment):
     def __init__(self, label: str, path: Path) -> None:
         self.label, self._path = label, path
         with self._open() as file:

@@ -6,17 +6,18 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection
 
-from linreg_jax.data import dates, meanings
-from linreg_jax.data.date_columns import date_column
+from linreg_jax.data.cells import dates
+from linreg_jax.data.cells.numbers import DURATION, TRUTH, looks_numeric
 from linreg_jax.data.expressions import Expression, clean_name, known_column, parse
-from linreg_jax.data.levels import category
+from linreg_jax.data.fragment import Header
 from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.data.notes import Notes
-from linreg_jax.data.numbers import DURATION, TRUTH, looks_numeric
 from linreg_jax.data.options import Reading, Request
-from linreg_jax.data.part import Header
+from linreg_jax.data.planning import meanings
+from linreg_jax.data.planning.date_columns import date_column
+from linreg_jax.data.planning.levels import category
+from linreg_jax.data.planning.survey import Profile, Sighting, Survey
 from linreg_jax.data.schema import Column, Schema, columns_of, level_key
-from linreg_jax.data.survey import Profile, Sighting, Survey
 
 MAX_UNASKED_LEVELS = 100
 

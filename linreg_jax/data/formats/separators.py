@@ -3,8 +3,8 @@
 import csv
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from linreg_jax.data.layout import Line, usual_width
-from linreg_jax.data.numbers import looks_numeric
+from linreg_jax.data.cells.numbers import looks_numeric
+from linreg_jax.data.formats.layout import Line, usual_width
 
 BLANK = " \t\r\n\x1a"
 

@@ -11,11 +11,11 @@ from typing import Any
 import pyarrow as pa
 import python_calamine
 
-from linreg_jax.data.layout import Line, find_layout
+from linreg_jax.data.cells.numbers import cell_text
+from linreg_jax.data.formats.layout import Line, find_layout
+from linreg_jax.data.fragment import Fragment, batch_rows
 from linreg_jax.data.messages import listed, quoted
-from linreg_jax.data.numbers import cell_text
 from linreg_jax.data.options import Reading
-from linreg_jax.data.part import Part, batch_rows
 
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELLS = 50_000_000
@@ -23,7 +23,7 @@ MAX_CELLS = 50_000_000
 _SAMPLE_ROWS = 200
 
 
-class Workbook(Part):
+class Workbook(Fragment):
     written = True
 
     def __init__(self, label: str, path: Path, reading: Reading, wanted: Collection[str]) -> None:

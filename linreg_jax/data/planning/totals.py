@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from linreg_jax.data.cells import Cells
+from linreg_jax.data.cells.reading import Cells
+from linreg_jax.data.fragment import Batch
 from linreg_jax.data.messages import quoted
-from linreg_jax.data.part import Batch
 
 TOTAL_LABEL = r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totaal|totale)[ :.]*"
 
@@ -28,7 +28,7 @@ class Totals:
         self._last: list[tuple[Batch, int, Mapping[str, Cells]]] = []
 
     def add(self, batch: Batch, cells: Mapping[str, Cells]) -> None:
-        if not batch.part.written:
+        if not batch.fragment.written:
             return
         filled = np.flatnonzero(~batch.blank())
         self._rows += len(filled)

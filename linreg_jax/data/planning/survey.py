@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from linreg_jax.data import dates
-from linreg_jax.data.cells import Cells
-from linreg_jax.data.part import Batch
+from linreg_jax.data.cells import dates
+from linreg_jax.data.cells.reading import Cells
+from linreg_jax.data.fragment import Batch
+from linreg_jax.data.planning.totals import TOTAL_LABEL
 from linreg_jax.data.schema import USUAL_FIRST_YEAR
-from linreg_jax.data.totals import TOTAL_LABEL
 
 MAX_SPELLINGS = 1000
 """A profile keeps this many, which is enough to tell that there are too many levels."""
 
 Sighting = tuple[str, int, str]
-"""A cell that a message may point to: its part's label, its record and its text."""
+"""A cell that a message may point to: its fragment's label, its record and its text."""
 
 _HEAD = 16
 """So many cells of a batch are tried before a costlier test of all."""
@@ -77,7 +77,7 @@ class Profile:
 
 def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> Profile:
     def sighting(index: Any) -> Sighting:
-        return batch.part.label, batch.start + int(index), cells.text(index)
+        return batch.fragment.label, batch.start + int(index), cells.text(index)
 
     result = Profile(declared=cells.declared)
     result.sightings = {f"unit {unit}": sighting(index) for unit, index in cells.units.items()}
@@ -91,7 +91,7 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
         if padded is not None:
             result.sightings["padded"] = sighting(padded)
             result.spellings = cells.count_spellings(~cells.missing, MAX_SPELLINGS)
-        if cells.is_text and not batch.part.written:
+        if cells.is_text and not batch.fragment.written:
             result.sightings["text"] = sighting(cells.missing.argmin())
         result.low, result.high, result.codes = _range_and_codes(values, cells.bounds)
     if cells.words is None:
@@ -104,7 +104,7 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
     result.sightings["word"] = sighting(cells.words.argmax())
     result.spellings = cells.count_spellings(~cells.missing, MAX_SPELLINGS)
     totals = pc.match_substring_regex(spellings, f"^(?:{TOTAL_LABEL})$", ignore_case=True)
-    if batch.part.written and pc.any(totals).as_py():
+    if batch.fragment.written and pc.any(totals).as_py():
         result.sightings["total"] = sighting(totals.to_numpy(zero_copy_only=False)[codes].argmax())
     if is_named and result.dates:
         day_first, month_first = (cells.days(order, USUAL_FIRST_YEAR) for order in dates.ORDERS)

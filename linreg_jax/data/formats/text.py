@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from linreg_jax.data.layout import Line, find_layout, ragged
+from linreg_jax.data.formats.layout import Line, find_layout, ragged
+from linreg_jax.data.formats.separators import BLANK, end_of_rows, find_separator, holds_rows, split
+from linreg_jax.data.fragment import Fragment, whole, workers
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading
-from linreg_jax.data.part import Part, whole, workers
 from linreg_jax.data.pipeline import overlapped
-from linreg_jax.data.separators import BLANK, end_of_rows, find_separator, holds_rows, split
 
 MAX_LINE = 1 << 22
 
@@ -32,7 +32,7 @@ _BLOCK_BYTES = 1 << 22
 _BYTES_PER_COLUMN = 1 << 14
 
 
-class TextFile(Part):
+class TextFile(Fragment):
     written = True
 
     def __init__(

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linreg_jax.data import dates, numbers
+from linreg_jax.data.cells import dates, numbers
+from linreg_jax.data.fragment import Batch
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading
-from linreg_jax.data.part import Batch
 from linreg_jax.data.schema import Schema
 
 _PADDING = " \0\t\r\n\u00a0\u200b\ufeff"
@@ -68,7 +68,7 @@ class Cells:
 
 
 class CellReader:
-    """Reads the columns of one part, with the decimal marks that its first rows show."""
+    """Reads the columns of one fragment, with the decimal marks that its first rows show."""
 
     def __init__(self, first: Batch, reading: Reading, fitted: Schema | None) -> None:
         """Prepare to read. The columns of a `fitted` schema are read as they were then."""
@@ -76,9 +76,9 @@ class CellReader:
         self._tokens = pa.array(tokens, pa.string())
         self._missing = pa.array([*numbers.MISSING, *tokens], pa.string())
         self._codes = np.array([value for token in tokens for value in _as_number(token)])
-        self._label, self._decimal = first.part.label, reading.decimal
+        self._label, self._decimal = first.fragment.label, reading.decimal
         self._fitted = {} if fitted is None else fitted.by_name
-        self._natural = None if fitted and fitted.decimal_commas else first.part.natural_mark
+        self._natural = None if fitted and fitted.decimal_commas else first.fragment.natural_mark
         self._assumed: list[str] = []
         self._marks = {} if reading.decimal else self._find_marks(first)
         self.decimal_commas = "," in (self._decimal, *self._marks.values())
@@ -93,14 +93,14 @@ class CellReader:
         samples = {
             name: [cell for cell in column[:rows].to_pylist() if cell]
             for name, column in first.columns.items()
-            if _is_text(column.type) and name not in first.part.partition
+            if _is_text(column.type) and name not in first.fragment.partition
         }
         own = {name: numbers.evident_mark(cells) for name, cells in samples.items()}
         shown = {own[name] for name in samples if numbers.mostly_numeric(samples[name][:20])} - {
             None
         }
         usual = shown.pop() if len(shown) == 1 else None if shown else self._natural
-        marks: dict[str, str | None] = dict.fromkeys(first.part.partition, ".")
+        marks: dict[str, str | None] = dict.fromkeys(first.fragment.partition, ".")
         for name, cells in samples.items():
             doubtful = not own[name] and usual != "," and numbers.looks_grouped(cells)
             marks[name] = own[name] or (None if doubtful else usual)
@@ -157,7 +157,7 @@ class CellReader:
                 continue
             if (parsed := numbers.plain_numbers(prepared := prepare(text), mark)) is not None:
                 return self._of_numbers(prepared, parsed)
-        return self._of_words(text, mark, durations=name in batch.part.durations)
+        return self._of_words(text, mark, durations=name in batch.fragment.durations)
 
     def _tidied(self, text: pa.Array) -> pa.Array:
         text = pc.utf8_trim(text, _PADDING)

@@ -10,10 +10,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from linreg_jax.data.expressions import find_column
-from linreg_jax.data.folders import partition_of
+from linreg_jax.data.formats.folders import partition_of
+from linreg_jax.data.formats.text import TextFile
+from linreg_jax.data.fragment import Fragment
 from linreg_jax.data.options import Reading
-from linreg_jax.data.part import Part
-from linreg_jax.data.text import TextFile
 
 
 class Spooled(os.PathLike[str]):
@@ -44,22 +44,26 @@ def rereadable(source: str | os.PathLike[str]) -> str | os.PathLike[str]:
     return source if path.is_file() or path.is_dir() else Spooled(source)
 
 
-def open_file(source: str | os.PathLike[str], reading: Reading, wanted: Collection[str]) -> Part:
-    part = _by_magic(str(source), Path(source).expanduser(), reading, wanted)
+def open_file(
+    source: str | os.PathLike[str], reading: Reading, wanted: Collection[str]
+) -> Fragment:
+    fragment = _by_magic(str(source), Path(source).expanduser(), reading, wanted)
     in_path = partition_of(source)
-    part.partition = {k: v for k, v in in_path.items() if find_column(k, part.names) is None}
-    return part
+    fragment.partition = {
+        k: v for k, v in in_path.items() if find_column(k, fragment.names) is None
+    }
+    return fragment
 
 
-def _by_magic(label: str, path: Path, reading: Reading, wanted: Collection[str]) -> Part:
+def _by_magic(label: str, path: Path, reading: Reading, wanted: Collection[str]) -> Fragment:
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
-        from linreg_jax.data.parquet import ParquetFile
+        from linreg_jax.data.formats.parquet import ParquetFile
 
         return ParquetFile(label, path)
     if magic == b"PK\x03\x04":
-        from linreg_jax.data.workbook import Workbook
+        from linreg_jax.data.formats.workbook import Workbook
 
         return Workbook(label, path, reading, wanted)
     if magic == b"\xd0\xcf\x11\xe0":

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from linreg_jax.data import dates
+from linreg_jax.data.cells import dates
+from linreg_jax.data.cells.numbers import cell_text
 from linreg_jax.data.expressions import clean_name
-from linreg_jax.data.numbers import cell_text
-from linreg_jax.data.part import Part, batch_rows, whole
+from linreg_jax.data.fragment import Fragment, batch_rows, whole
 
 
-class Frame(Part):
+class Frame(Fragment):
     def __init__(self, frame: Any) -> None:
         try:
             table = _arrow_table(frame)

@@ -1,0 +1,1 @@
+"""Arrow columns as numbers, dates and words."""

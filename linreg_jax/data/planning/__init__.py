@@ -1,0 +1,1 @@
+"""What the columns hold, and from that the schema."""

@@ -31,6 +31,25 @@ def lstsq(x, y, weights=None, l2=0.0):
     return np.linalg.lstsq(np.vstack([design, ridge]), target)[0]
 
 
+def constrained(x, y, weights=None, l2=0.0, l1=0.0, bounds=(None, None), intercept=True):
+    """Minimise J for one target, by coordinate descent until nothing moves."""
+    n, shares = x.shape[1], np.ones(len(x)) if weights is None else weights
+    shares, slopes = shares / shares.sum(), np.zeros(n)
+    x_mean, y_mean = (shares @ x, shares @ y) if intercept else (np.zeros(n), 0)
+    gram, pulls = (x - x_mean).T * shares @ (x - x_mean), (y - y_mean) * shares @ (x - x_mean)
+    sides = [end if s is None else s for s, end in zip(bounds, (-np.inf, np.inf), strict=True)]
+    l2, l1, low, high = (np.broadcast_to(value, n) for value in (l2, l1, *sides))
+    for _ in range(100_000):
+        before = slopes.copy()
+        for j in range(n):
+            pull = pulls[j] - gram[j] @ slopes + gram[j, j] * slopes[j]
+            free = np.sign(pull) * max(abs(pull) - l1[j], 0) / (gram[j, j] + l2[j] or 1)
+            slopes[j] = min(max(free, low[j]), high[j])
+        if abs(slopes - before).max() <= 1e-15 * abs(slopes).max():
+            return np.r_[y_mean - x_mean @ slopes, slopes]
+    raise AssertionError("The oracle has not converged.")
+
+
 def rational_fit(x, y, degree=1):
     """Solve the normal equations in exact arithmetic. Give θ and the residual deviation."""
     x = np.reshape(x, (len(y), -1))

@@ -14,7 +14,7 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.batches import batch
 from linreg_jax.core.loop import State
 from linreg_jax.core.status import status_of
-from tests.oracles import A, B, compilations, lstsq, problem, with_ones
+from tests.oracles import A, B, compilations, constrained, lstsq, problem, with_ones
 
 
 def textbook(x, y, alpha, steps, weights=None, l2=0.0):
@@ -193,6 +193,23 @@ def test_lasso_has_exact_zeros(x64):
     assert run.status == Status.CONVERGED and (run.theta == 0).any()
 
 
+@pytest.mark.parametrize(("shape", "intercept"), [((60, 3), False), ((6, 9), True)])
+def test_penalties_and_bounds_for_each_feature_and_target(shape, intercept, x64):
+    (x, y), n = problem(*shape, targets=2), shape[1]
+    l2, l1 = np.linspace(0.1, 3, 2 * n).reshape(n, 2), np.array([[0.0, 0.2]])
+    bounds = np.r_[0.5, np.full(n - 1, -0.1)], None
+    design = with_ones(x) * np.r_[intercept, np.ones(n)]
+    hessians = [design.T @ design / len(x) + np.diag(np.r_[0, ridge]) for ridge in l2.T]
+    limit = 2 / np.linalg.eigvalsh(hessians).max()
+    given = {"l2": l2, "l1": l1, "bounds": bounds, "intercept": intercept, "path": True}
+    found = lj.sweep(x, y, limit * np.array([0.001, 0.9, 1.001]), 1500, **given)
+    best = [constrained(x, y[:, j], None, l2[:, j], l1[0, j], bounds, intercept) for j in (0, 1)]
+    assert_allclose(found.thetas[1], np.transpose(best), atol=1e-9)
+    assert_allclose(found.largest_stable_alpha, limit, rtol=1e-10)
+    assert found.status.tolist() == [Status.UNFINISHED, Status.CONVERGED, Status.DIVERGED]
+    assert found.paths.shape == (3, 1501, n + 1, 2) and (found.paths[:2, :, 1] >= 0.5).all()
+
+
 def test_another_loss_reaches_its_own_optimum(x64):
     x, y = problem()
     y[:4] += 50
@@ -208,6 +225,10 @@ def test_another_loss_reaches_its_own_optimum(x64):
     [
         ({"l1": 0.1, "optimizer": optax.adam}, "l1 needs plain descent"),
         ({"optimizer": optax.adam(0.1)}, "function of α"),
+        ({"bounds": (0, None), "optimizer": optax.adam}, "and so do bounds"),
+        ({"bounds": (1, 0)}, "slope 0 .* leave it no value"),
+        ({"bounds": 0}, "bounds is a pair"),
+        ({"l2": [1, 2]}, r"l2 has the shape \(2,\).*\(1,\)"),
         ({"steps": -1}, "steps is -1"),
         ({"batch_size": 0}, "batch_size is 0"),
         ({"alpha": [0.1, 0.2]}, "use sweep"),

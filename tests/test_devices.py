@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from jax.experimental.sparse import BCOO
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose
@@ -155,6 +156,7 @@ PURE = {
     "descend": lambda x, y: lj.descend(x, y, loss=optax.huber_loss, batch_size=8).theta,
     "sweep": lambda x, y: lj.sweep(x, y, l1=0.1).costs,
     "solve": lambda x, y: jax.value_and_grad(lambda x: lj.solve(x, y, l2=0.1).sum())(x),
+    "sparse": lambda x, y: lj.descend(BCOO.fromdense(x, nse=99), y, batch_size=8, l1=0.1),
     "compress": lj.compress,
     "whiten": lambda x, y: lj.fit_scaler(x, "whiten").transform(x),
     "device pass": device_pass,

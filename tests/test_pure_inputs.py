@@ -90,8 +90,8 @@ def test_masked_rows_are_left_out(masked):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (scipy.sparse.csr_array, r"x is a sparse matrix.*toarray"),
-        (lambda a: sparse.BCOO((a[0], np.int32(a[:, :2])), shape=a.shape), r"sparse.*todense"),
+        (lambda a: scipy.sparse.csr_array(a * 1j), "x must hold real numbers"),
+        (lambda a: sparse.COO((a[0], *np.int32(a[:2])), shape=a.shape), "must be a BCOO"),
         (lambda a: pl.DataFrame(a).lazy(), "collect"),
         (lambda a: a * 1j, "x must hold real numbers"),
         (lambda a: a.astype(str), "x must hold real numbers"),

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linreg_jax as lj
-from tests.oracles import B, lstsq, problem
+from tests.oracles import B, constrained, lstsq, problem
 
 G = np.array([0.0, 0, 0, 1, 1, 1])
 
@@ -19,6 +19,13 @@ def test_agrees_with_numpy(shape, x64):
     x, y = problem(*shape)
     weights = np.arange(len(x)) % 4.0
     assert_allclose(lj.solve(x, y, weights=weights, l2=0.3), lstsq(x, y, weights, 0.3), atol=1e-11)
+
+
+@pytest.mark.parametrize("shape", [(30, 2, 5), (5, 8, 2)])
+def test_a_penalty_for_each_feature_and_target(shape, x64):
+    (x, y), l2 = problem(*shape), np.random.default_rng(1).uniform(size=shape[1:])
+    expected = [constrained(x, target, l2=ridge) for target, ridge in zip(y.T, l2.T, strict=True)]
+    assert_allclose(lj.solve(x, y, l2=l2), np.transpose(expected), atol=1e-11)
 
 
 def test_known_cases_in_float32():

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from linreg_jax.core.entries import Entries, is_sparse_matrix
 from linreg_jax.core.sparse import Split, dense
 
 EPS = float(np.finfo(np.float64).eps)
@@ -68,7 +69,7 @@ def namespace(array: AnyArray) -> ModuleType:
 
 def product(a: AnyArray, b: AnyArray) -> AnyArray:
     """Multiply matrices at full precision. JAX's default is TF32 on GPUs and bfloat16 on TPUs."""
-    if in_numpy(a) and in_numpy(b):
+    if (in_numpy(a) and in_numpy(b)) or isinstance(a, Entries):
         return a @ b
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
@@ -86,7 +87,7 @@ def as_array(value: Any, name: str = "An argument") -> AnyArray:
 
     It stays where it lives and keeps its dtype, because a copy can cost more than the fit.
     """
-    if isinstance(value, Split):
+    if isinstance(value, Split | Entries):
         return value
     if hasattr(value, "tocsr") or hasattr(value, "todense"):
         dense = "toarray" if hasattr(value, "toarray") else "todense"
@@ -120,9 +121,21 @@ def _converted(value: Any) -> AnyArray:
     return array.astype(np.float64) if array.dtype == object else array
 
 
-def as_float(value: ArrayLike, dtype: np.dtype, name: str = "An argument") -> jax.Array:
+def as_float(value: Any, dtype: np.dtype, name: str = "An argument") -> AnyArray:
     # Casting before JAX sees the value keeps int64 from wrapping to int32.
-    return jnp.asarray(as_array(value, name).astype(dtype, copy=False))
+    return jax.tree.map(jnp.asarray, as_array(value, name).astype(dtype, copy=False))
+
+
+def as_features(x: Any) -> AnyArray:
+    """Give the x of a pure function that needs only its products, and so may be sparse."""
+    if not is_sparse_matrix(x):
+        return x
+    entries = Entries.of(x)
+    return entries.with_values(as_array(entries.values, "x"))
+
+
+def with_ones(x: AnyArray, value: AnyArray = 1) -> AnyArray:
+    return x.with_ones() if isinstance(x, Entries) else jnp.insert(x, 0, value, axis=1)
 
 
 def as_columns(array: AnyArray) -> AnyArray:
@@ -155,6 +168,11 @@ def checked_rows(
 
 def as_rows(x: Any, y: Any, weights: Any) -> tuple[Rows, tuple[int, ...]]:
     """Give a pure function's rows, and the shape of a row of y. A masked row gets the weight 0."""
+    if is_sparse_matrix(x):
+        raise ValueError(
+            "x is a sparse matrix, and this would make it dense. Use descend or sweep, or give fit "
+            "a SciPy matrix. If it is small, make it dense with .toarray() or .todense()."
+        )
     rows, one_target = checked_rows(x, y, weights, min_columns=0)
     if len(rows.x) == 0:
         raise ValueError("x has no rows.")
@@ -178,10 +196,15 @@ def blank_absent(rows: Rows) -> Rows:
     """
     if rows.weights is None:
         return rows
-    present = (rows.weights != 0)[:, None]
-    huge = float(jnp.finfo(rows.x.dtype).max) ** 0.25
-    x, y = (jnp.where(present | (jnp.abs(a) < huge), a, 0) for a in (rows.x, rows.y))
-    return Rows(x, y, rows.weights)
+    present, huge = rows.weights != 0, float(jnp.finfo(rows.x.dtype).max) ** 0.25
+
+    def blanked(values: AnyArray, present: AnyArray) -> AnyArray:
+        return jnp.where(present | (jnp.abs(values) < huge), values, 0)
+
+    x, y = rows.x, blanked(rows.y, present[:, None])
+    if isinstance(x, Entries):
+        return Rows(x.with_values(blanked(x.values, x.of_rows(present))), y, rows.weights)
+    return Rows(blanked(x, present[:, None]), y, rows.weights)
 
 
 def require_shape(array: AnyArray, shape: tuple[int | None, ...], rule: str) -> None:

@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from linreg_jax.core.arguments import as_penalty
 from linreg_jax.core.arrays import (
     ArrayLike,
     Rows,
     as_array,
     as_columns,
+    as_features,
     as_float,
     as_rows,
     float_dtype,
@@ -18,10 +20,10 @@ from linreg_jax.core.arrays import (
     mean,
     product,
     require_shape,
+    with_ones,
 )
 from linreg_jax.core.entry import pure, pure_by_row
 from linreg_jax.core.losses import Huber, Loss, squared_error
-from linreg_jax.core.penalty import Penalty, by_feature
 
 
 @pure_by_row
@@ -31,7 +33,7 @@ def hypothesis(theta: ArrayLike, x: ArrayLike) -> Array:
     >>> hypothesis([-40.0, 0.25], [2104.0, 1416.0]).tolist()
     [486.0, 314.0]
     """
-    dtype = float_dtype(theta, x)
+    dtype = float_dtype(theta, x := as_features(x))
     theta, x = as_float(theta, dtype, "theta"), as_columns(as_float(x, dtype, "x"))
     require_shape(
         as_columns(theta),
@@ -59,14 +61,13 @@ def cost(
     """Compute J(θ) = 1/(2m) · Σ (h(xⁱ) − yⁱ)² + l2/2 · Σθⱼ² + l1 · Σ|θⱼ|, for j ≥ 1.
 
     With `weights` the mean is a weighted one, with several targets J is their sum, and `loss`
-    replaces the half square. A penalty is a number, or one number for each feature.
+    replaces the half square. A penalty is a number, or an array that broadcasts against θ[1:].
 
     >>> float(cost([0.0, 0.0], [0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0]))
     10.5
     """
     theta, rows = checked(theta, x, y, weights)
-    l2, l1 = as_float(l2, theta.dtype, "l2"), as_float(l1, theta.dtype, "l1")
-    penalty = Penalty(by_feature(l2), by_feature(l1))
+    penalty = as_penalty(theta[1:], l2, l1)
     return mean_loss(theta, rows, loss) + penalty.l2_term(theta[1:]) + penalty.l1_term(theta[1:])
 
 
@@ -97,10 +98,9 @@ def analytic_gradient(
     [-4.0, -8.5]
     """
     columns, rows = checked(theta, x, y, weights)
-    design = jnp.insert(rows.x, 0, 1, axis=1)
-    shares = jnp.ones_like(design[:, 0]) if rows.weights is None else rows.weights
+    design, shares = with_ones(rows.x), rows.weights_or_ones
     errors = (product(design, columns) - rows.y) * (shares / jnp.sum(shares))[:, None]
-    shrinkage = by_feature(as_float(l2, columns.dtype)) * columns[1:]
+    shrinkage = as_penalty(columns[1:], l2).l2 * columns[1:]
     return product(design.T, errors).at[1:].add(shrinkage).reshape(as_array(theta).shape)
 
 
@@ -133,7 +133,7 @@ def _gap(closed_form: Array, columns: Array, rows: Rows, l2: Array) -> Array:
     derived = jax.grad(cost)(columns, rows.x, rows.y, weights=rows.weights, l2=l2)
     # With these signs no term cancels another.
     size = analytic_gradient(
-        jnp.abs(columns), jnp.abs(rows.x), -jnp.abs(rows.y), weights=rows.weights, l2=l2
+        jnp.abs(columns), abs(rows.x), -jnp.abs(rows.y), weights=rows.weights, l2=l2
     )
     return jnp.max(jnp.abs(derived - closed_form) / jnp.where(size > 0, size, 1))
 
@@ -142,7 +142,7 @@ def checked(
     theta: ArrayLike, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None
 ) -> tuple[Array, Rows]:
     """Bring θ to the shape (n + 1, k), and the rows to its dtype."""
-    dtype = float_dtype(theta, x, y)
+    dtype = float_dtype(theta, x := as_features(x), y)
     rows, targets = as_rows(x, y, weights)
     return theta_columns(as_float(theta, dtype, "theta"), rows, targets), float_rows(rows, dtype)
 

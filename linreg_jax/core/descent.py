@@ -1,7 +1,7 @@
 """Gradient descent as the textbook has it, for one learning rate or for many at once."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,29 +11,30 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from linreg_jax.core import loop
+from linreg_jax.core.arguments import Bounds, as_penalty
 from linreg_jax.core.arrays import (
     AnyArray,
     ArrayLike,
     Rows,
     as_array,
+    as_features,
     as_float,
     as_rows,
     float_dtype,
     float_rows,
-    is_zero,
     require_shape,
-    varies,
 )
+from linreg_jax.core.bowl import Bowl, measure_bowl, stiffness, varying_columns
 from linreg_jax.core.compiling import as_pytree, comparable
 from linreg_jax.core.compress import compress_rows
 from linreg_jax.core.cost import theta_columns
+from linreg_jax.core.entries import Entries
 from linreg_jax.core.entry import pure
 from linreg_jax.core.loop import Method, Objective, State
 from linreg_jax.core.losses import Loss
 from linreg_jax.core.optimizers import Optimizer
-from linreg_jax.core.penalty import Penalty, by_feature
 from linreg_jax.core.rates import LADDER, best_run, ladder
-from linreg_jax.core.status import Bowl, Status, measure_bowl, status_of, stiffness
+from linreg_jax.core.status import Status, status_of
 
 
 class Run(NamedTuple):
@@ -65,6 +66,8 @@ class Sweep(NamedTuple):
     best_alpha: Array
     """The α that converged soonest, or else reached the lowest J. NaN if all diverged."""
     largest_stable_alpha: Array
+    paths: Array | None = None
+    """Each run's θ before the first step and after each, if they were asked for."""
 
 
 @pure
@@ -85,11 +88,14 @@ def descend(
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
     loss: Loss | None = None,
+    bounds: Bounds | None = None,
+    intercept: bool = True,
 ) -> Run:
     """Repeat θ := θ − α·∇J(θ), from `theta` or from 0. Nothing is scaled.
 
     `resume` goes on from an earlier run, with its optimiser's state and its place in the batches.
     With `epsilon` the run stops once J falls by less than that in one step, converged or not.
+    `bounds` is (lower, upper) for the slopes, and `intercept=False` holds θ₀ at 0.
 
     >>> run = descend([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0], alpha=0.3, steps=200)
     >>> run.theta.round(3).tolist(), Status(int(run.status)).name
@@ -103,13 +109,11 @@ def descend(
         )
     theta = theta if resume is None else resume.theta
     method = _method(optimizer, batch_size, key, epsilon)
-    task, shape = _task(x, y, theta, weights, l2, l1, loss, method, steps)
+    task, shape = _task(x, y, weights, theta, (l2, l1, bounds), loss, intercept, method, steps)
     alpha = as_array(alpha, "alpha")
     require_shape(alpha, (), "descend takes one alpha. For several, use sweep.")
     task, state = task._replace(method=method.for_alphas(alpha)), getattr(resume, "state", None)
-    run = _descend(task, as_float(alpha, task.theta.dtype), state, steps, path)
-    trail = None if run.path is None else run.path.reshape(-1, *shape)
-    return run._replace(theta=run.theta.reshape(shape), path=trail)
+    return _descend(task, as_float(alpha, task.theta.dtype), state, steps, path, shape)
 
 
 @pure
@@ -120,6 +124,7 @@ def sweep(
     steps: int = 1000,
     *,
     theta: ArrayLike | None = None,
+    path: bool = False,
     epsilon: ArrayLike | None = None,
     optimizer: Optimizer | None = optax.sgd,
     batch_size: int | None = None,
@@ -128,6 +133,8 @@ def sweep(
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
     loss: Loss | None = None,
+    bounds: Bounds | None = None,
+    intercept: bool = True,
 ) -> Sweep:
     """Run `descend` for many α under one `vmap`.
 
@@ -139,14 +146,14 @@ def sweep(
     (0.3, 'DIVERGED')
     """
     method = _method(optimizer, batch_size, key, epsilon)
-    task, shape = _task(x, y, theta, weights, l2, l1, loss, method, steps)
+    task, shape = _task(x, y, weights, theta, (l2, l1, bounds), loss, intercept, method, steps)
     if alphas is not None:
         alphas = as_array(alphas, "alphas")
         if alphas.ndim != 1 or alphas.size == 0:
             raise ValueError("alphas must be a list of one or more learning rates.")
     task = task._replace(method=method.for_alphas(LADDER if alphas is None else alphas))
-    result = _sweep(task, None if alphas is None else as_float(alphas, task.theta.dtype), steps)
-    return result._replace(thetas=result.thetas.reshape(-1, *shape))
+    alphas = None if alphas is None else as_float(alphas, task.theta.dtype)
+    return _sweep(task, alphas, steps, path, shape)
 
 
 class _Task(NamedTuple):
@@ -173,65 +180,86 @@ def _method(
 def _task(
     x: ArrayLike,
     y: ArrayLike,
-    theta: ArrayLike | None,
     weights: ArrayLike | None,
-    l2: ArrayLike,
-    l1: ArrayLike,
+    theta: ArrayLike | None,
+    penalties: tuple[ArrayLike, ArrayLike, Bounds | None],
     loss: Loss | None,
+    intercept: bool,
     method: Method,
     steps: int,
 ) -> tuple[_Task, tuple[int, ...]]:
-    """Check the arguments, and use equivalent rows where that is exact and cheaper."""
+    """Check the arguments. Also give the shape of θ."""
     loop.check_count("steps", steps, least=0)
-    method.check(is_smooth=is_zero(l1))
+    with jax.ensure_compile_time_eval():  # so that the rows of a constant x can be measured
+        x = as_features(x)
     (data, targets), dtype = as_rows(x, y, weights), float_dtype(theta, x, y)
-    m, n = data.x.shape
-    tall = m > 2 * (n + 2)
-    equivalent, varying = (
-        compress_rows(data, dtype) if tall else (float_rows(data, dtype), _varying(data))
+    rows, equivalent, varying = _rows(data, dtype, loss, method)
+    if theta is None:
+        theta = np.zeros((rows.x.shape[1] + 1, *targets), dtype)
+    theta = as_array(theta, "theta").astype(dtype)
+    columns = theta_columns(theta, rows, targets)
+    penalty = as_penalty(columns[1:], *penalties)
+    method.check(penalty.is_smooth)
+    objective = Objective(rows, penalty, loss=as_pytree(loss), intercept=bool(intercept))
+    return _Task(objective, method, columns, equivalent, varying), theta.shape
+
+
+def _rows(
+    data: Rows, dtype: np.dtype, loss: Loss | None, method: Method
+) -> tuple[Rows, Rows, AnyArray]:
+    """Give the rows to step on, those to measure on, and which columns vary.
+
+    Equivalent rows are used where that is exact and cheaper.
+    """
+    (m, n), batched = data.x.shape, method.batch_size is not None
+    if isinstance(data.x, Entries):
+        x = data.x.with_rows_measured() if batched else data.x
+        data = data._replace(x=as_float(x, dtype).canonical())
+    elif m > 2 * (n + 2):
+        equivalent, varying = compress_rows(data, dtype)
+        needs_rows = batched or loss is not None
+        return _even(float_rows(data, dtype)) if needs_rows else equivalent, equivalent, varying
+    rows = _even(float_rows(data, dtype))
+    return rows, rows, varying_columns(data)
+
+
+def _even(rows: Rows) -> Rows:
+    """Give the weights the mean 1, as mini-batches need."""
+    return (
+        rows if rows.weights is None else rows._replace(weights=rows.weights / rows.weights.mean())
     )
-    needs_rows = loss is not None or method.batch_size is not None
-    rows = float_rows(data, dtype) if tall and needs_rows else equivalent
-    if rows.weights is not None:
-        rows = rows._replace(weights=rows.weights / jnp.mean(rows.weights))
-    l1_or_none = None if is_zero(l1) else by_feature(as_float(l1, dtype, "l1"))
-    penalty = Penalty(by_feature(as_float(l2, dtype, "l2")), l1_or_none)
-    objective = Objective(rows, penalty, loss=as_pytree(loss))
-    theta = (
-        jnp.zeros((n + 1, *targets), dtype) if theta is None else as_float(theta, dtype, "theta")
-    )
-    return _Task(
-        objective, method, theta_columns(theta, rows, targets), equivalent, varying
-    ), theta.shape
 
 
-def _varying(rows: Rows) -> AnyArray:
-    """Tell which columns vary among the rows that count, in the precision in which they came."""
-    xp = np if all(isinstance(array, np.ndarray | None) for array in rows) else jnp
-    dtype = np.float64 if xp is np else float_dtype(rows.x, rows.y)
-    values = xp.concatenate([rows.x, rows.y], axis=1, dtype=dtype)
-    present = True if rows.weights is None else (rows.weights != 0)[:, None]
-    high = xp.max(values, axis=0, where=present, initial=-np.inf)
-    with np.errstate(all="ignore"):
-        return varies(high, high - xp.min(values, axis=0, where=present, initial=np.inf))
+@functools.partial(jax.jit, static_argnames=["steps", "path", "shape"])
+def _descend(
+    task: _Task, alpha: Array, state: State | None, steps: int, path: bool, shape: tuple[int, ...]
+) -> Run:
+    run = _run(task, _bowl(task), alpha, state, steps, path)
+    trail = None if run.path is None else run.path.reshape(-1, *shape)
+    return run._replace(theta=run.theta.reshape(shape), path=trail)
 
 
-@functools.partial(jax.jit, static_argnames=["steps", "path"])
-def _descend(task: _Task, alpha: Array, state: State | None, steps: int, path: bool) -> Run:
-    return _run(task, _bowl(task), alpha, state, steps, path)
-
-
-@functools.partial(jax.jit, static_argnames="steps")
-def _sweep(task: _Task, alphas: Array | None, steps: int) -> Sweep:
+@functools.partial(jax.jit, static_argnames=["steps", "path", "shape"])
+def _sweep(
+    task: _Task, alphas: Array | None, steps: int, path: bool, shape: tuple[int, ...]
+) -> Sweep:
     bowl = _bowl(task)
     limit = 2 / bowl.curvature
     if alphas is None:
         alphas = ladder(limit) if task.method.plain else jnp.asarray(LADDER, limit.dtype)
-    runs = jax.vmap(lambda alpha: _run(task, bowl, alpha, None, steps, path=False))(alphas)
+    runs = jax.vmap(lambda alpha: _run(task, bowl, alpha, None, steps, path))(alphas)
     diverged = runs.status == int(Status.DIVERGED)
     best = alphas[best_run(diverged, runs.steps_to_converge, runs.costs[:, -1])]
-    best = jnp.where(diverged.all(), jnp.nan, best)
-    return Sweep(alphas, runs.theta, runs.costs, runs.status, runs.steps_to_converge, best, limit)
+    return Sweep(
+        alphas=alphas,
+        thetas=runs.theta.reshape(-1, *shape),
+        costs=runs.costs,
+        status=runs.status,
+        steps_to_converge=runs.steps_to_converge,
+        best_alpha=jnp.where(diverged.all(), jnp.nan, best),
+        largest_stable_alpha=limit,
+        paths=None if runs.path is None else runs.path.reshape(len(alphas), -1, *shape),
+    )
 
 
 def _bowl(task: _Task) -> Bowl:
@@ -243,8 +271,7 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
     batched = method.batch_size is not None
 
     def remaining(theta: Array, gradient: Array) -> Array:
-        distance = bowl.distance(*stop_gradient((objective, theta, gradient)))
-        return jnp.max(distance / bowl.tolerance)
+        return bowl.gradient(*stop_gradient((objective, theta, gradient)))
 
     def about_to_overflow(state: State) -> Array:
         """Stop short of ∞, because 0 · ∞ in one run would spoil the gradients of all the others."""
@@ -252,42 +279,47 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
         near_limit = state.cost * growth**4 > jnp.finfo(alpha.dtype).max ** 0.9
         return method.plain & (growth > 2) & (state.steps > 0) & near_limit
 
-    def recorded_step(state: State, _: None) -> tuple[State, tuple[Array, Array, Array | None]]:
+    def recorded_step(carry: tuple[State, Array], _: None) -> tuple[Any, Any]:
+        state, last_far = carry
         halted = about_to_overflow(state)
         after, cost, gradient = loop.step(objective, method, jnp.where(halted, 0, alpha), state)
-        cost = jnp.where(halted, jnp.inf, cost)
-        far = jnp.full_like(cost, jnp.inf) if batched else remaining(state.theta, gradient)
-        return after, (cost, far, state.theta if path else None)
+        cost, gradient = jnp.where(halted, jnp.inf, cost), remaining(state.theta, gradient)
+        distance = jnp.full_like(cost, jnp.inf) if batched else bowl.estimate(gradient)
+        last_far = jnp.where(distance > 1, gradient, last_far)
+        return (after, last_far), (cost, distance, state.theta if path else None)
 
     if state is None:
-        first = loop.start(method, alpha, task.theta)
+        first = loop.start(method, alpha, objective.feasible(task.theta))
     else:
+        state = state._replace(theta=objective.feasible(state.theta))
         first = loop.resume(objective, method, alpha, state)
-    last, (costs, distances, thetas) = jax.lax.scan(recorded_step, first, length=steps)
+    carry = first, jnp.zeros_like(first.theta)
+    (last, last_far), (costs, distances, thetas) = jax.lax.scan(recorded_step, carry, length=steps)
     smooth, gradient = jax.value_and_grad(objective.smooth)(last.theta)
-    costs = jnp.append(
-        costs,
-        jnp.where(
-            about_to_overflow(last), jnp.inf, smooth + objective.penalty.l1_term(last.theta[1:])
-        ),
-    )
+    cost = smooth + objective.penalty.l1_term(last.theta[1:])
+    costs = jnp.append(costs, jnp.where(about_to_overflow(last), jnp.inf, cost))
     if batched:
         costs = costs.at[0].set(objective(first.theta))
-    distances = jnp.append(distances, remaining(last.theta, gradient))
 
     allowed = stiffness(*stop_gradient((objective, last.theta)))
+    gradient = remaining(last.theta, gradient)
+    of_average = remaining(last.average, jax.grad(objective.smooth)(last.average))
+    distance, average_distance = bowl.distance(gradient, allowed), bowl.estimate(of_average)
+    if bowl.span is None:  # estimates are corrected by a gradient that is measured both ways
+        distances *= jnp.fmax(bowl.distance(last_far) / bowl.estimate(last_far), 0)
+        average_distance *= distance / bowl.estimate(gradient)
     has_limit = method.plain and objective.loss is None and not batched
     status = status_of(
         last,
         cost=costs[-1],
         # Noise lifts J a little above a start that was near the optimum. That is not divergence.
-        ceiling=jnp.maximum(costs[0], objective(0 * task.theta)),
-        distance=distances[-1],
-        average_distance=remaining(last.average, jax.grad(objective.smooth)(last.average)),
+        ceiling=jnp.maximum(costs[0], objective(objective.feasible(0 * task.theta))),
+        distance=distance,
+        average_distance=average_distance,
         tolerance=allowed,
         unstable=(alpha * bowl.curvature > 2) | (alpha < 0) if has_limit else None,
     )
-    near = distances <= allowed
+    near = jnp.append(distances, distance) <= allowed
     arrival = jnp.max(jnp.where(near, 0, jnp.arange(1, steps + 2, dtype=jnp.int32)))
     return Run(
         theta=last.theta,

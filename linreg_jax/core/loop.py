@@ -49,6 +49,11 @@ class Objective:
         rows = rows._replace(weights=jnp.where(share > 0, rows.weights, 1))  # type: ignore[arg-type]
         return dataclasses.replace(self, rows=rows, share=share)
 
+    def feasible(self, theta: Array) -> Array:
+        """Move θ within the bounds, and to θ₀ = 0 if there is no intercept."""
+        level = theta[:1] if self.intercept else jnp.zeros_like(theta[:1])
+        return jnp.concatenate([level, self.penalty.clipped(theta[1:])])
+
     def smooth(self, theta: Array) -> Array:
         """Compute J without its l1 term."""
         unit = 1 if self.unit is None else self.unit

@@ -1,6 +1,7 @@
 """The optimal θ directly, by QR of the centred rows or, for wide data, of their transpose."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
+from linreg_jax.core.arguments import as_penalty
 from linreg_jax.core.arrays import (
     AnyArray,
     ArrayLike,
@@ -55,7 +57,8 @@ def solve(
     [1.0, 2.0]
     """
     (rows, targets), dtype = as_rows(x, y, weights), float_dtype(x, y)
-    penalty = None if is_zero(l2) else as_float(l2, dtype, "l2")
+    slopes = jax.ShapeDtypeStruct((rows.x.shape[1], rows.y.shape[1]), dtype)
+    penalty = None if is_zero(l2) else as_penalty(slopes, l2).l2
     weights = None if rows.weights is None else as_float(rows.weights, dtype, "weights")
     parts = _Parts(_cast(rows.x, rows.weights, dtype), _cast(rows.y, rows.weights, dtype), weights)
     if not (wide := _is_wide(rows)):
@@ -107,7 +110,9 @@ def _is_wide(rows: Rows) -> bool | None:
 @jax.jit
 def _solve_ordinary(parts: _Parts, l2: Array | None) -> tuple[Array, Array]:
     """Give θ for tall data with no column near to redundant, and tell whether the data is such."""
-    slopes, suspect = tall_slopes(rows := parts.centred(), l2, input_eps=None)
+    slopes, suspect = _by_penalty(
+        functools.partial(tall_slopes, input_eps=None), rows := parts.centred(), l2
+    )
     if parts.weights is not None:
         suspect |= any_in_batch(_has_few_rows(rows))
     return _theta(rows, slopes), ~suspect
@@ -122,21 +127,41 @@ def _solve(parts: _Parts, l2: Array | None, input_eps: Array | None, wide: bool 
             return input_eps
         return evident_rounding(_sample(stop_gradient(parts.x[0]))).astype(rows.x.dtype)
 
-    def shortest() -> Array:
+    def shortest(rows: Centred, l2: Array | None) -> Array:
         # An offset blurs a column only as far as the input was rounded.
         blur = 1 if input_eps is None else jnp.clip(input_eps / eps, eps**0.5, 1)
         return wide_slopes(rows.x, rows.y, rows.shares, l2, blur * rows.x_mean)
 
-    slopes = shortest() if wide else tall_slopes(rows, l2, rounding)[0]
-    if wide is None:
-        few_rows = _has_few_rows(rows)
-        slopes = jax.lax.cond(
-            any_in_batch(few_rows),
-            lambda tall: jnp.where(few_rows, shortest(), tall),
-            lambda tall: tall,
-            slopes,
-        )
-    return _theta(rows, slopes)
+    def slopes_of(rows: Centred, l2: Array | None) -> tuple[Array, Array]:
+        slopes = shortest(rows, l2) if wide else tall_slopes(rows, l2, rounding)[0]
+        if wide is None:
+            few_rows = _has_few_rows(rows)
+            slopes = jax.lax.cond(
+                any_in_batch(few_rows),
+                lambda tall: jnp.where(few_rows, shortest(rows, l2), tall),
+                lambda tall: tall,
+                slopes,
+            )
+        return slopes, jnp.array(False)
+
+    return _theta(rows, _by_penalty(slopes_of, rows, l2)[0])
+
+
+def _by_penalty(
+    slopes_of: Callable[[Centred, Array | None], tuple[Array, Array]],
+    rows: Centred,
+    l2: Array | None,
+) -> tuple[Array, Array]:
+    """Solve once if the targets share a penalty, and else for each in turn."""
+    if l2 is None or l2.shape[1] == 1:
+        return slopes_of(rows, None if l2 is None else l2[:, 0])
+
+    def one(target: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        y, y_mean, l2 = target
+        return slopes_of(rows._replace(y=y[:, None], y_mean=y_mean[None]), l2)
+
+    slopes, flags = jax.lax.map(one, (rows.y.T, rows.y_mean, l2.T))
+    return slopes[:, :, 0].T, flags.any()
 
 
 def _has_few_rows(rows: Centred) -> Array:

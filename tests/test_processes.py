@@ -23,6 +23,7 @@ START = """
 import json, os, sys, time, jax, numpy as np, linreg_jax as lj
 from linreg_jax.solvers import any_loss, quantile
 from linreg_jax.sources import hosts
+from linreg_jax.sources.opening import open_source
 from tests.oracles import problem
 me, count = int(os.environ["JAX_PROCESS_ID"]), int(os.environ["JAX_NUM_PROCESSES"])
 jax.config.update("jax_num_cpu_devices", me + 1)
@@ -127,6 +128,14 @@ results = [
 ]
 assert sorted(lj.fit(x, y).sample(x[mine], y[mine]).y[:, 0]) == sorted(y)
 print(json.dumps(np.concatenate(results).tolist()))
+
+labels = 1000 - np.arange(400) // 7
+for data in (x[mine], y[mine]), (dict(x=x[mine, 0], y=y[mine], g=labels[mine]), "y"):
+    keyed = open_source(*data, {}, keys=[labels[mine] if len(data[0]) != 3 else "g"]).with_keys()
+    while not keyed.confirm_schema():
+        pass
+    assert keyed.key_labels[0].tolist() == list(range(1000, 942, -1))
+    assert all((1000 - c.y[:, 1] == labels[mine]).all() for c in keyed.chunks())
 
 os.environ["LINREG_JAX_WAIT_SECONDS"] = "1"
 try:

@@ -56,6 +56,8 @@ class Request:
     """Without one, the first category needs an indicator for every level."""
     absorb: tuple[str, ...] = ()
     """Categories whose effects are fitted, but which are not features."""
+    keys: tuple[str, ...] = ()
+    """Columns that label the rows. They are features only if they are named as such too."""
 
 
 def as_names(names: Any) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from linreg_jax.core.sparse import Part, Split, indicators
 from linreg_jax.data.cells.reading import Cells
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.fragment import Batch
+from linreg_jax.data.keys import Labels
 from linreg_jax.data.messages import listed, quoted
 from linreg_jax.data.schema import Column, Schema
 
@@ -34,6 +35,7 @@ class Encoded(NamedTuple):
     features: list[np.ndarray]
     targets: list[np.ndarray]
     weights: np.ndarray | None
+    keys: Sequence[Labels] = ()
 
     def chunks(self) -> Iterator[Chunk]:
         """Spread the categories into indicators. Dense ones come a few rows at a time."""
@@ -79,18 +81,26 @@ def _indicators(codes: np.ndarray, category: Column) -> Part:
     return indicators(codes, len(category.levels), category.has_baseline)
 
 
-def lacking(batch: Batch, cells: Mapping[str, Cells], schema: Schema) -> np.ndarray:
-    """Mark the rows that lack a value which the schema uses."""
-    masks = (cells[c.name].missing for c in schema.columns if not cells[c.name].bounds)
+def lacking(
+    batch: Batch, cells: Mapping[str, Cells], schema: Schema, keys: Sequence[str] = ()
+) -> np.ndarray:
+    """Mark the rows that lack a value which the schema uses, or a key."""
+    masks = (cells[name].missing for name in (*schema.by_name, *keys) if not cells[name].bounds)
     return functools.reduce(np.logical_or, masks, np.zeros(batch.size, bool))
 
 
-def encode(batch: Batch, cells: Mapping[str, Cells], schema: Schema, settled: bool) -> Encoded:
+def encode(
+    batch: Batch,
+    cells: Mapping[str, Cells],
+    schema: Schema,
+    settled: bool,
+    keys: Sequence[str] = (),
+) -> Encoded:
     """Encode the rows that lack no value.
 
     Until the schema is `settled`, a word or a new level may only mean that it needs revising.
     """
-    complete = ~lacking(batch, cells, schema)
+    complete = ~lacking(batch, cells, schema, keys)
     weights = None
     if schema.weights is not None:
         own = [schema.by_name[name] for name in schema.weights.columns]

@@ -54,6 +54,7 @@ class Table:
     ) -> None:
         """Open a table. With a `schema`, its columns and levels are taken as they are."""
         self._gather, self._fixed = gather, schema is not None
+        self._keeps_spellings = reading.spellings == "keep"
         self._plan: Plan | None = None
         self._settled, self._survey, self._merged = False, Survey(), Survey()
         self._kept: list[Encoded] | None = None
@@ -63,7 +64,7 @@ class Table:
             request = dataclasses.replace(request, features=features, absorb=schema.absorbed)
 
         def opened() -> tuple[Header | None, dict[str, list[str | None]]]:
-            wanted = {*request.targets, *request.features, *request.absorb}
+            wanted = {*request.targets, *request.features, *request.absorb, *request.keys}
             self._reader = Reader(sources, reading, wanted, schema)
             header = self._reader.header() if sources else None
             return header, partition_values(self._reader.sources)
@@ -86,18 +87,26 @@ class Table:
         return self._plan
 
     def chunks(self) -> Iterator[Chunk]:
+        return (chunk for batch in self.batches() for chunk in batch.chunks())
+
+    def batches(self) -> Iterable[Encoded]:
         """Make one pass. If `settle` then returns False, the pass was void."""
         if self._kept is not None:
-            batches: Iterable[Encoded] = self._kept
-        elif self._settled:
-            schema = self.plan.schema
-            batches = self._reader.read(
-                [column.name for column in schema.columns],
-                lambda batch, cells: encode(batch, cells, schema, settled=True),
-            )
-        else:
-            batches = self._surveying(self._read(self._digest), whole=True)
-        return (chunk for batch in batches for chunk in batch.chunks())
+            return self._kept
+        if not self._settled:
+            return self._surveying(self._read(self._digest), whole=True)
+        return self._reader.read(
+            list(dict.fromkeys([*self.plan.schema.by_name, *self._planner.keys])),
+            lambda batch, cells: self._encode(batch, cells, settled=True),
+        )
+
+    def _encode(self, batch: Batch, cells: dict[str, Cells], settled: bool) -> Encoded:
+        keys = self._planner.keys
+        encoded = encode(batch, cells, self.plan.schema, settled, keys)
+        if nested := [name for name in keys if cells[name].declared == "nested"]:
+            raise ValueError(f"{quoted(nested[0])} holds neither numbers nor text to group by.")
+        labels = [cells[name].labels(encoded.complete, self._keeps_spellings) for name in keys]
+        return encoded._replace(keys=labels)
 
     def settle(self) -> bool:
         """Revise the schema by the last pass, and tell whether it stood."""
@@ -162,10 +171,12 @@ class Table:
             profiles = {
                 name: profile(column, batch, name in planner.named, planner.may_be_index(name))
                 for name, column in cells.items()
+                if name not in planner.keys or name in planner.needed
             }
             return then(_Parsed(batch, cells, profiles))
 
-        return self._reader.read(planner.needed, profiled, self._allowed)
+        names = list(dict.fromkeys([*planner.needed, *planner.keys]))
+        return self._reader.read(names, profiled, self._allowed)
 
     def _digest(self, parsed: _Parsed) -> _Digest:
         """Encode a batch by the present schema, and count what becomes of its rows."""
@@ -174,11 +185,13 @@ class Table:
         survey = Survey(profiles, rows=batch.size - blank, blank=blank)
         if self._plan is None:
             return _Digest(parsed, survey, None)
-        schema = self._plan.schema
-        encoded = encode(batch, cells, schema, settled=self._fixed)
+        schema, keys = self._plan.schema, self._planner.keys
+        encoded = self._encode(batch, cells, settled=self._fixed)
         if not encoded.complete.all():
-            survey.dropped = int(lacking(batch, cells, schema).sum()) - blank
-            counts = {name: int(cells[name].missing.sum()) - blank for name in schema.by_name}
+            survey.dropped = int(lacking(batch, cells, schema, keys).sum()) - blank
+            counts = {
+                name: int(cells[name].missing.sum()) - blank for name in (*schema.by_name, *keys)
+            }
             survey.missing = {name: count for name, count in counts.items() if count}
         for column in schema.columns:
             if column.kind == "category":

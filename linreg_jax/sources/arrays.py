@@ -1,7 +1,8 @@
 """Arrays and streams of arrays as sources."""
 
+import copy
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 from linreg_jax.core import passes
 from linreg_jax.core.arrays import EPS, SINGLE_EPS, Rows
 from linreg_jax.core.features import Terms
+from linreg_jax.data.keys import Codebook
 from linreg_jax.data.schema import Schema
-from linreg_jax.sources import hosts
+from linreg_jax.sources import devices, hosts
 from linreg_jax.sources.checks import eager_rows
+from linreg_jax.sources.keys import Key, agreed, labels_of, with_codes
 from linreg_jax.sources.source import Source, joined, take_rows
 
 KEPT_BYTES = 1 << 26
@@ -45,13 +48,37 @@ class _Numeric(Source):
 class Arrays(_Numeric):
     """An array is a stream of one chunk."""
 
-    def __init__(self, x: Any, y: Any, weights: Any) -> None:
+    def __init__(self, x: Any, y: Any, weights: Any, keys: Sequence[Key] = ()) -> None:
         rows, one_target = hosts.together(lambda: eager_rows(x, y, weights))
         self._describe((rows, one_target) if len(rows.x) else None)
         self._chunks = [rows] if len(rows.x) else []
+        self._keys = [self._coded(key, rows) for key in keys]
 
     def chunks(self) -> Iterator[Rows]:
         return iter(self._chunks)
+
+    @property
+    def key_labels(self) -> list[np.ndarray]:
+        return [labels for labels, _ in self._keys]
+
+    def with_keys(self) -> Source:
+        keyed, codes = copy.copy(self), [codes for _, codes in self._keys]
+        keyed._chunks = [with_codes(chunk, codes) for chunk in self._chunks]
+        return keyed
+
+    @staticmethod
+    def _coded(key: Key, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        labels = hosts.together(lambda: labels_of(key, len(rows.x)))
+        counts: Any = slice(None)
+        if rows.weights is not None:
+            counts = np.zeros(len(rows.x), bool)
+            for start, weights in devices.host_shards(rows.weights):
+                counts[start : start + len(weights)] = weights != 0
+        own, codes = Codebook(), np.zeros(len(rows.x))
+        codes[counts] = own.codes(labels.take(counts))
+        if (shared := agreed(own)) is not own:
+            codes[counts] = shared.codes(labels.take(counts))
+        return shared.labels, codes
 
 
 class Stream(_Numeric):

@@ -10,6 +10,7 @@ from linreg_jax.data.options import Reading, Request, as_names
 from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
 from linreg_jax.sources import hosts
 from linreg_jax.sources.arrays import Arrays, Stream
+from linreg_jax.sources.keys import Key, WithoutKeys
 from linreg_jax.sources.source import GivenMoments, Source
 
 Data: TypeAlias = Any
@@ -41,13 +42,23 @@ def table_parts(data: Data) -> list[Any] | None:
 
 
 def open_source(
-    x: Data, y: Any, options: DataOptions, intercept: bool = True, schema: Schema | None = None
+    x: Data,
+    y: Any,
+    options: DataOptions,
+    intercept: bool = True,
+    schema: Schema | None = None,
+    keys: Sequence[Key] = (),
 ) -> Source:
-    """Open the data. A table's features are read by `schema`, if there is one."""
+    """Open the data. A table's features are read by `schema`, if there is one.
+
+    Each of the `keys` gives the rows a code, which `source.with_keys()` puts after the targets.
+    """
     if unknown := options.keys() - DataOptions.__annotations__.keys():
         hint = " α and steps go in solver=Descent(...)." if unknown & {"alpha", "steps"} else ""
         raise TypeError(f"Unexpected keyword: {', '.join(sorted(unknown))}.{hint}")
     if isinstance(x, Moments):
+        if keys:
+            raise ValueError("Moments do not hold the rows, so these cannot be grouped.")
         if y is not None or any(value is not None for value in options.values()):
             raise ValueError("Moments have their rows and columns already. Pass this to moments().")
         if not intercept and x.design.schema.categories and _all_have_baselines(x.design.schema):
@@ -73,16 +84,21 @@ def open_source(
 
         if y is None:
             raise ValueError('Name the target\'s column, as in fit(table, "price").')
-        return Tables(parts, y, weights, request, options.get("reading") or Reading(), schema)
+        reading = options.get("reading") or Reading()
+        tables = Tables(parts, y, weights, request, reading, schema, keys)
+        return WithoutKeys(tables, len(keys)) if keys else tables
 
-    if request != Request(intercept=intercept) or isinstance(y, str) or isinstance(weights, str):
+    has_names = any(isinstance(value, str) for value in (y, weights, *keys))
+    if request != Request(intercept=intercept) or has_names:
         raise ValueError("Columns have names only in a table, such as a DataFrame or a file.")
     if y is not None:
-        return Arrays(x, y, weights)
+        return Arrays(x, y, weights, keys)
     if hasattr(x, "shape") or not (isinstance(x, Iterable) or callable(x)):
         raise ValueError("y is missing.")
     if weights is not None:
         raise ValueError("A stream carries its own weights, in batches of (x, y, weights).")
+    if keys:
+        raise ValueError("A stream's rows cannot be grouped. Pass arrays, a frame or files.")
     return Stream(x)
 
 

@@ -63,6 +63,18 @@ class Source(abc.ABC):
     def notes(self) -> Notes:
         return Notes()
 
+    @property
+    def key_labels(self) -> list[np.ndarray]:
+        """For each key, the label of each code, once the schema is confirmed.
+
+        Codes go by first appearance among the rows that count, so every code has such a row.
+        """
+        return []
+
+    def with_keys(self) -> "Source":
+        """Give the same rows, with a float64 column after the targets for each key's codes."""
+        return self
+
     def require_passes(self, purpose: str) -> None:
         if not self.rereadable:
             raise ValueError(

@@ -10,11 +10,13 @@ import numpy as np
 from linreg_jax.core.arrays import Rows
 from linreg_jax.data.formats.folders import with_folders_listed
 from linreg_jax.data.formats.frames import Frame
+from linreg_jax.data.keys import Codebook, Labels
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading, Request, as_names
 from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
 from linreg_jax.data.table import Table
 from linreg_jax.sources import hosts
+from linreg_jax.sources.keys import Key, agreed, labels_of, with_codes
 from linreg_jax.sources.source import Source
 
 
@@ -27,28 +29,71 @@ class Tables(Source):
         request: Request,
         reading: Reading,
         schema: Schema | None = None,
+        keys: Sequence[Key] = (),
     ) -> None:
+        """Open a table. The codes of its `keys` follow the targets in y."""
+        self._codebooks = [Codebook() for _ in keys]
+        self._codes_are_final = self._read_all = not keys
         self.one_target = np.ndim(y) == 0 or (np.ndim(y) == 1 and not _are_names(y))
         self.chooses_features = not request.features
         self.may_change = any(isinstance(part, str | os.PathLike) for part in parts)
-        parts, y, weights = hosts.together(lambda: _with_named_columns(parts, y, weights))
+        given = parts
+        parts, y, weights = hosts.together(lambda: _with_named_columns(given, y, weights))
+        self._keys = hosts.together(lambda: [_name_or_labels(key, given, parts) for key in keys])
         self.may_be_copy = any(hosts.gather(lambda: any(isinstance(p, Frame) for p in parts)))
         parts = parts if self.may_be_copy else hosts.share_of(parts)
-        request = dataclasses.replace(request, targets=as_names(y), weights=weights)
+        names = tuple(key for key in self._keys if isinstance(key, str))
+        request = dataclasses.replace(request, targets=as_names(y), weights=weights, keys=names)
         self._table = Table(parts, request, reading, hosts.gather, schema)
         self.schema = self._table.plan.schema
 
     def chunks(self) -> Iterator[Rows]:
-        return (Rows(*chunk) for chunk in self._table.chunks())
+        return self._keyed_chunks() if self._keys else (Rows(*c) for c in self._table.chunks())
+
+    def _keyed_chunks(self) -> Iterator[Rows]:
+        start = 0
+        for batch in self._table.batches():
+            rows, named = start + np.flatnonzero(batch.complete), iter(batch.keys)
+            labels = [next(named) if isinstance(key, str) else key.take(rows) for key in self._keys]
+            codes = list(map(Codebook.codes, self._codebooks, labels))
+            for chunk in batch.chunks():
+                yield with_codes(Rows(*chunk), [column[: len(chunk.y)] for column in codes])
+                codes = [column[len(chunk.y) :] for column in codes]
+            start += len(batch.complete)
+        self._read_all = True
+
+    @property
+    def key_labels(self) -> list[np.ndarray]:
+        return [codebook.labels for codebook in self._codebooks]
 
     def confirm_schema(self) -> bool:
+        if not self._read_all:  # a small table's schema needs no pass, but its labels do
+            self.on_each_host(lambda chunks: sum(1 for _ in chunks))
         stood = self._table.settle()
+        if not stood:  # other columns may drop other rows, and with them labels
+            self._codebooks = [Codebook() for _ in self._keys]
+        elif not self._codes_are_final:
+            self._codebooks, self._codes_are_final = list(map(agreed, self._codebooks)), True
+            stood = not hosts.is_distributed()
         self.schema = self._table.plan.schema
         self._first_pass = self._first_pass if stood else None
         return stood
 
     def notes(self) -> Notes:
-        return Notes(list(self._table.plan.decisions), list(self._table.plan.cautions))
+        notes = Notes(list(self._table.plan.decisions), list(self._table.plan.cautions))
+        for key, codebook in zip(self._keys, self._codebooks, strict=True):
+            if isinstance(key, str) and key not in self.schema.by_name:
+                codebook.name_merged(key, notes)
+        return notes
+
+
+def _name_or_labels(key: Key, given: Sequence[Any], parts: Sequence[Any]) -> str | Labels:
+    if isinstance(key, str):
+        return key
+    if len(parts) != 1 or not isinstance(frame := parts[0], Frame):
+        raise ValueError("With files, give the groups by their column's name, not as an array.")
+    _check_alignment(given[0], key)
+    return labels_of(key, len(frame.column(frame.names[0])))
 
 
 def _are_names(y: Any) -> bool:

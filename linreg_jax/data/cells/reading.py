@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from linreg_jax.data.cells import dates, numbers
 from linreg_jax.data.fragment import Batch
+from linreg_jax.data.keys import Labels
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading
 from linreg_jax.data.schema import Schema
@@ -51,6 +52,17 @@ class Cells:
         counts = np.bincount(codes if rows.all() else codes[rows], minlength=len(spellings))
         seen = np.flatnonzero(counts)[:limit]
         return dict(zip(spellings.take(seen).to_pylist(), counts[seen].tolist(), strict=True))
+
+    def labels(self, rows: np.ndarray, keep_spellings: bool) -> Labels:
+        """Read the cells as a key's labels. Those of a typed column keep their type."""
+        if self.is_text or self.distinct is not None:
+            distinct, places = self.spellings
+        else:
+            encoded = self.raw.dictionary_encode()
+            distinct, places = encoded.dictionary, encoded.indices.fill_null(0).to_numpy()
+        exact = keep_spellings or self.declared == "category"
+        labels = Labels(distinct.to_numpy(zero_copy_only=False), places, exact)
+        return labels if rows.all() else labels.take(rows)
 
     @property
     def is_text(self) -> bool:

@@ -29,7 +29,7 @@ def category(
         labels = [spelling for key in keys for spelling in sorted(alike[key])]
     else:
         labels = [clean_name(alike[key][0]) for key in keys]
-        _name_merged(name, [alike[key] for key in keys], notes)
+        name_merged(name, [alike[key] for key in keys], notes)
         _name_slips(name, keys, labels, notes)
     if absorbed:
         has_baseline = False
@@ -40,7 +40,7 @@ def category(
     return Column(name, "category", tuple(levels), has_baseline, labels=tuple(labels), exact=exact)
 
 
-def _name_merged(name: str, groups: list[list[str]], notes: Notes) -> None:
+def name_merged(name: str, groups: list[list[str]], notes: Notes) -> None:
     merged = [
         f"{listed(group[1:], 3)} as {quoted(group[0])}"
         for group in groups

@@ -53,9 +53,9 @@ class Planner:
         self._unnamed = header.unnamed
         self._leading = set(itertools.takewhile({*self._unnamed, "index"}.__contains__, columns))
         self._intercept = request.intercept or bool(request.absorb)
-        categorical, dropped, absorbed = (
+        categorical, dropped, absorbed, self.keys = (
             [known_column(clean_name(name), columns) for name in names]
-            for names in (request.categorical, request.drop, request.absorb)
+            for names in (request.categorical, request.drop, request.absorb, request.keys)
         )
         self.absorbed = tuple(dict.fromkeys(absorbed))
         self._categorical = {*categorical, *absorbed}
@@ -75,14 +75,14 @@ class Planner:
             )
         self.named = {*roles, *columns_of(features), *self._categorical}
         spare = {*header.pandas_index, *(set(header.partition) - set(varying))} - self._categorical
-        taken = {*roles, *spare, *absorbed}
+        taken = {*roles, *spare, *absorbed, *self.keys}
         others = [Expression.of_column(c) for c in columns if c not in taken]
         unwanted = set(dropped)
         self._features = [f for f in features or others if f.name not in unwanted]
         self._formulas = {c: f.name for f in self._features if not f.is_column for c in f.columns}
         self._arithmetic = {*roles, *self._formulas}
         self.needed = [*columns_of([*self._features, *self.targets, self.weights]), *self.absorbed]
-        if unused := sorted(self._categorical - set(self.needed)):
+        if unused := sorted(self._categorical - {*self.needed, *self.keys}):
             raise ValueError(
                 f"--categorical names {listed(unused)}, which the model does not use. "
                 "Make it a feature with --feature and do not --drop it, or do not name it."

@@ -47,7 +47,7 @@ def small_batches(monkeypatch):
     monkeypatch.setattr("linreg_jax.data.formats.text._BLOCK_BYTES", 256)
     monkeypatch.setattr("linreg_jax.data.formats.text._BYTES_PER_COLUMN", 16)
     monkeypatch.setattr("linreg_jax.data.formats.text._SAMPLE_LINES", 12)
-    monkeypatch.setattr("linreg_jax.data.table.SAMPLE_CELLS", 20)
+    monkeypatch.setattr("linreg_jax.data.guessing.SAMPLE_CELLS", 20)
 
 
 @pytest.fixture(params=["in memory", "by passes"])

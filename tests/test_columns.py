@@ -89,8 +89,6 @@ def test_codes_as_levels_in_numeric_order(write):
     model = lj.fit({"g": [10, 9, 2, 10, 9, 2], "y": [5, 3, 1, 5, 3, 1]}, "y", categorical="g")
     assert model.names == ["intercept", "g=9", "g=10"]
     assert_allclose(model.predict(write("g\n10.0\n2\n")), [5, 1])
-    with pytest.raises(ValueError, match="over 10,000 levels"):
-        lj.fit({"g": np.arange(10_001), "y": np.zeros(10_001)}, "y", categorical="g")
 
 
 def test_indicators_interact_but_have_no_powers():

@@ -73,8 +73,8 @@ def test_new_rows_for_declared_levels(write):
     model = fitted(["NA", "north", "south", "west"])
     assert_allclose(model.predict(write("g\nNA\nSouth\nN/A\n")), [MEANS[0], MEANS[2], np.nan])
     for known, new in (model, pd.Categorical(["South"])), (fitted(["AB", "ab", "c", "d"]), ["Ab"]):
-        with pytest.raises(ValueError, match="not a level that was fitted"):
-            known.predict({"g": new})
+        with pytest.warns(lj.FitWarning, match="has a level that was not fitted"):
+            assert np.isnan(known.predict({"g": new}))
     assert_allclose(fitted([1, 2, 3, 4]).predict({"g": pd.Categorical([2.0])}), MEANS[1])
     table = {"g": pd.Categorical.from_codes(GROUP, ["NA", "b", "c", "d"]), "y": Y}
     assert lj.fit(table, "y", reading=lj.Reading(na="NA")).rows == 36

@@ -127,8 +127,11 @@ def test_columns_go_by_name():
 def test_the_design_is_fixed_by_fit():
     model = lj.fit(FRAME, "y", degree=2)
     assert_allclose(model.predict(FRAME[1:2]), model.predict(FRAME)[1:2])
-    with pytest.raises(ValueError, match='row 1: "z" in column "g" is not a level'):
-        model.predict(FRAME.assign(g="z"))
+    with pytest.warns(
+        lj.FitWarning, match='1 row in which "g" has a level.*"z" at the table, row 2'
+    ):
+        predicted = model.predict(FRAME[:3].assign(g=[FRAME["g"][0], "z", FRAME["g"][2]]))
+    assert_allclose(predicted, model.predict(FRAME[:3]) * [1, np.nan, 1])
 
 
 def test_rows_that_lack_a_value_or_lie_far_out(write, small_batches):

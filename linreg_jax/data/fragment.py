@@ -4,7 +4,7 @@ import abc
 import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +46,10 @@ class Fragment(abc.ABC):
     """The columns that the writer declared as categories, where their type does not say so."""
     durations: Collection[str] = ()
     """The columns of text that stands for stored durations."""
+    sparse: Collection[str] = ()
+    """The columns that `sparse_matrix` can give."""
+    unfilled: Collection[str] = ()
+    """The sparse columns that are mostly missing, because they are filled with NaN."""
 
     def __init__(
         self, label: str, header: Sequence[str], notes: Sequence[str] = (), has_header: bool = True
@@ -83,6 +87,10 @@ class Fragment(abc.ABC):
     def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
         """Yield at least the wanted columns, a batch of rows at a time."""
 
+    def sparse_matrix(self, wanted: Sequence[str]) -> Any:
+        """Give all rows of some sparse columns, as a SciPy array in CSR form."""
+        raise NotImplementedError
+
     def place(self, record: int) -> str:
         """Say where the user finds a record, counting records from 0."""
         return f"{self.label}, row {record + 1}"
@@ -97,6 +105,10 @@ class Header(NamedTuple):
     pandas_index: list[str]
     partition: list[str]
     """The columns that are only in the files' paths."""
+    constant: list[str]
+    """Those of them that are the same for all the files."""
+    sparse: list[str]
+    unfilled: list[str]
 
 
 class Batch(NamedTuple):
@@ -104,6 +116,8 @@ class Batch(NamedTuple):
     start: int
     """The number of its first record within the fragment."""
     columns: dict[str, pa.Array]
+    sparse: Any = None
+    """The sparse columns that were asked for, as one CSR array, if the fragment holds them so."""
 
     @property
     def size(self) -> int:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from linreg_jax.data.cells.reading import Cells
+from linreg_jax.data.cells.column import Cells
+from linreg_jax.data.chunks import Encoded
+from linreg_jax.data.encoder import Encoder, any_of
 from linreg_jax.data.fragment import Batch
 from linreg_jax.data.messages import counted, quoted
 from linreg_jax.data.options import Reading
-from linreg_jax.data.reader import Reader
-from linreg_jax.data.rows import Encoded, encode
+from linreg_jax.data.reader import Reader, Selection
 from linreg_jax.data.schema import Schema
 
 
@@ -23,19 +24,25 @@ class Inputs:
         if reading.dates:
             columns = (dataclasses.replace(c, date_order=reading.dates) for c in schema.columns)
             schema = dataclasses.replace(schema, columns=tuple(columns))
-        self._schema, self._names = schema, [column.name for column in schema.columns]
+        self._schema, self._encoder = schema, Encoder(schema, is_final=True)
         reading = reading.also_missing(schema.na)
-        self._reader = Reader(sources, reading, self._names, fitted=schema)
+        self._reader = Reader(sources, reading, schema.by_name, fitted=schema)
         self._incomplete = 0
         self._far: Counter[str] = Counter()
         self._first_far: dict[str, tuple[Batch, int, float]] = {}
+        self._unseen: Counter[str] = Counter()
+        self._first_unseen: dict[str, tuple[Batch, int, str]] = {}
 
     def __iter__(self) -> Iterator[Encoded]:
-        def encoded(batch: Batch, cells: dict[str, Cells]) -> tuple[Batch, Encoded]:
-            return batch, encode(batch, cells, self._schema, settled=True)
+        def encoded(batch: Batch, cells: dict[str, Cells]) -> tuple[Batch, Any, Encoded]:
+            return batch, cells, self._encoder.encode(batch, cells)
 
-        for batch, rows in self._reader.read(self._names, encoded):
-            self._incomplete += int((~rows.complete).sum())
+        for batch, cells, rows in self._reader.read(Selection.of(self._schema), encoded):
+            self._incomplete += int((~rows.complete & ~any_of(rows.unseen, batch.size)).sum())
+            for name, unseen in rows.unseen.items():
+                self._unseen[name] += int(unseen.sum())
+                index = int(unseen.argmax())
+                self._first_unseen.setdefault(name, (batch, index, cells[name].text(index)))
             self._find_far(batch, rows)
             yield rows
 
@@ -58,6 +65,12 @@ class Inputs:
         if self._incomplete:
             notes.append(
                 f"No prediction for {counted(self._incomplete, 'row')} with a missing value."
+            )
+        for name, count in self._unseen.most_common(10):
+            batch, index, text = self._first_unseen[name]
+            notes.append(
+                f"No prediction for {counted(count, 'row')} in which {quoted(name)} has a level "
+                f"that was not fitted. The first is {quoted(text)} at {batch.place(index)}."
             )
         for name, count in self._far.most_common(10):
             batch, index, value = self._first_far[name]

@@ -3,12 +3,15 @@
 import logging
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from linreg_jax.data.cells.reading import CellReader, Cells
+import numpy as np
+
+from linreg_jax.data.cells.column import Cells
+from linreg_jax.data.cells.reading import CellReader, missing_codes
 from linreg_jax.data.expressions import find_column
 from linreg_jax.data.formats.files import open_file, rereadable
-from linreg_jax.data.formats.folders import with_folders_listed
+from linreg_jax.data.formats.folders import partition_values, with_folders_listed
 from linreg_jax.data.formats.frames import Frame
 from linreg_jax.data.fragment import Batch, Fragment, Header, workers
 from linreg_jax.data.messages import listed, no_such_column
@@ -16,9 +19,28 @@ from linreg_jax.data.options import Reading
 from linreg_jax.data.pipeline import overlapped
 from linreg_jax.data.schema import Schema
 
+Gather: TypeAlias = Callable[[Callable[[], Any]], list[Any]]
+"""Runs a function in every process, and gives each all the results: JSON and NumPy arrays."""
 Result = TypeVar("Result")
 
 _log = logging.getLogger("linreg_jax")
+
+
+class Selection(NamedTuple):
+    """Which columns to read, and how."""
+
+    names: Sequence[str]
+    categories: Collection[str] = ()
+    """Those that are wanted only as levels."""
+    sparse: Sequence[str] = ()
+    """Those that are wanted as one sparse matrix, from a fragment that holds them so."""
+    allowed: Collection[str] | None = None
+    """A fragment with any other column is refused as one that does not belong."""
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Selection":
+        categories = {column.name for column in schema.columns if column.kind == "category"}
+        return cls(list(schema.by_name), categories, schema.sparse_columns)
 
 
 class Reader:
@@ -47,11 +69,32 @@ class Reader:
             self._fragments[number] = source if isinstance(source, Fragment) else Frame(source)
         return self._fragments[number]
 
-    def header(self) -> Header:
-        fragment = self.fragment(0)
-        columns, index = [*fragment.names, *fragment.partition], list(fragment.pandas_index)
+    def header(self, gather: Gather) -> Header:
+        """Describe the first fragment that any process has."""
+        found = gather(lambda: (self._first_header(), partition_values(self.sources)))
+        header = Header(*next(header for header, _ in found if header))
+        values: dict[str, set[str | None]] = {}
+        for _, partitions in found:
+            for key, theirs in partitions.items():
+                values.setdefault(key, set()).update(theirs)
+        varying = {key for key in values if len(values[key]) > 1}
+        # If the first file lacks one of these, it will be named when it is read.
+        header.columns.extend(sorted(k for k in varying if not find_column(k, header.columns)))
+        return header._replace(constant=[key for key in header.partition if key not in varying])
+
+    def _first_header(self) -> Header | None:
+        if not self.sources:
+            return None
+        first = self.fragment(0)
         return Header(
-            columns, fragment.unnamed, fragment.has_header, index, list(fragment.partition)
+            columns=[*first.names, *first.partition],
+            unnamed=first.unnamed,
+            has_header=first.has_header,
+            pandas_index=list(first.pandas_index),
+            partition=list(first.partition),
+            constant=[],
+            sparse=list(first.sparse),
+            unfilled=list(first.unfilled),
         )
 
     @property
@@ -72,40 +115,46 @@ class Reader:
         return f"{label}, data row {record + 1}" if fragment is None else fragment.place(record)
 
     def read(
-        self,
-        names: Sequence[str],
-        then: Callable[[Batch, dict[str, Cells]], Result],
-        allowed: Collection[str] | None = None,
+        self, selection: Selection, then: Callable[[Batch, dict[str, Cells]], Result]
     ) -> Iterator[Result]:
-        """Parse the named columns and pass each batch to `then`, on several threads, in order.
+        """Parse the columns and pass each batch to `then`, on several threads, in order."""
 
-        A fragment with a column that is not `allowed` is refused as one that does not belong.
-        """
+        def parse(item: tuple[Batch, CellReader, list[str]]) -> Result:
+            batch, reader, names = item
+            cells = {name: reader.read(batch, name, name in selection.categories) for name in names}
+            return then(batch, cells)
 
-        def parse(item: tuple[Batch, CellReader]) -> Result:
-            batch, reader = item
-            return then(batch, {name: reader.read(batch, name) for name in names})
+        return overlapped(parse, self._batches(selection), workers())
 
-        return overlapped(parse, self._batches(names, allowed), workers())
-
-    def _batches(
-        self, names: Sequence[str], allowed: Collection[str] | None
-    ) -> Iterator[tuple[Batch, CellReader]]:
+    def _batches(self, selection: Selection) -> Iterator[tuple[Batch, CellReader, list[str]]]:
         for number in range(len(self.sources)):
             fragment, start = self.fragment(number), 0
-            own = _match_columns(fragment, names, allowed)
+            own = _match_columns(fragment, selection.names, selection.allowed)
+            matrix = self._sparse_matrix(fragment, [own[name] for name in selection.sparse])
+            for name in () if matrix is None else selection.sparse:
+                del own[name]
             ours = {theirs: name for name, theirs in own.items()}
             for columns in fragment.with_partition(list(ours)):
-                batch = Batch(
-                    fragment, start, {ours.get(k, k): array for k, array in columns.items()}
-                )
+                batch = Batch(fragment, start, {ours.get(k, k): v for k, v in columns.items()})
                 if batch.size == 0:
                     continue
+                if matrix is not None:
+                    batch = batch._replace(sparse=matrix[start : start + batch.size])
                 if number not in self._cell_readers:
                     self._cell_readers[number] = CellReader(batch, self._reading, self._fitted)
                 start += batch.size
                 _log.debug("Reading %s: %s rows", fragment.label, f"{start:,}")
-                yield batch, self._cell_readers[number]
+                yield batch, self._cell_readers[number], list(own)
+
+    def _sparse_matrix(self, fragment: Fragment, names: list[str]) -> Any:
+        codes = missing_codes(self._reading)
+        if not names or not set(names) <= set(fragment.sparse) or 0 in codes:
+            return None
+        matrix = fragment.sparse_matrix(names)
+        if len(codes):
+            matrix = matrix.copy()
+            matrix.data[np.isin(matrix.data, np.r_[codes, codes.astype(np.float32)])] = np.nan
+        return matrix
 
 
 def _match_columns(

@@ -3,15 +3,13 @@
 import dataclasses
 import functools
 import itertools
-import re
-import unicodedata
 from collections.abc import Sequence
 from typing import Literal
 
-from linreg_jax.data.expressions import Expression, clean_name
+from linreg_jax.data.expressions import Expression
 
 MAX_TABLE_COLUMNS = 50_000
-MAX_LEVELS = 10_000
+MAX_LEVELS = 20_000_000
 MAX_DENSE_LEVELS = 256
 """A category with more makes the rows sparse."""
 
@@ -30,7 +28,7 @@ class Column:
     name: str
     kind: Literal["number", "date", "category", "matrix"] = "number"
     levels: tuple[str, ...] = ()
-    """A category's levels, as `level_key` gives them or, if that would merge some, as spelled."""
+    """A category's levels, as `level_keys` gives them or, if that would merge some, as spelled."""
     has_baseline: bool = True
     """Whether the first level goes without an indicator."""
     date_order: str | None = None
@@ -44,6 +42,8 @@ class Column:
     """A year of two digits is one of the hundred that start here."""
     size: int = 1
     """How many columns a matrix stands for."""
+    sparse: bool = dataclasses.field(default=False, compare=False)
+    """Whether it is mostly zeros, which x does not store."""
 
     @property
     def width(self) -> int:
@@ -51,18 +51,6 @@ class Column:
         return (
             max(len(self.levels) - self.has_baseline, 0) if self.kind == "category" else self.size
         )
-
-    def level_numbers(self, spellings: Sequence[str], declared: bool) -> list[int | None]:
-        """Find each spelling's level. Another spelling of it will do where there is no doubt."""
-        by_key = {level: number for number, level in enumerate(self.levels)}
-        if not self.exact:
-            return [by_key.get(level_key(spelling)) for spelling in spellings]
-        by_label = {label: number for number, label in enumerate(self.labels)}
-        if len(set(map(level_key, self.labels))) < len(self.labels):
-            by_key = {}
-        elif declared:  # a new level "ab" is not "AB", but 2.0 is still 2
-            by_key = {k: n for k, n in by_key.items() if re.fullmatch(r"-?\d+|true|false", k)}
-        return [by_label[s] if s in by_label else by_key.get(level_key(s)) for s in spellings]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,12 +97,11 @@ class Schema:
     @functools.cached_property
     def names(self) -> list[str]:
         """The name of each numeric feature."""
-        names = []
+        names: list[str] = []
         for feature in self.features:
             column = self.by_name[feature.columns[0]]
             if column.kind == "category":
-                labels = column.labels[column.has_baseline :]
-                names += [f"{feature.name}={label}" for label in labels]
+                names += map(f"{feature.name}=".__add__, column.labels[column.has_baseline :])
             else:
                 names += _numbered("x", column.size) if column.kind == "matrix" else [feature.name]
         return names
@@ -125,10 +112,17 @@ class Schema:
         spans = zip(self.features, itertools.pairwise(self.starts), strict=True)
         return tuple(span for feature, span in spans if self.category(feature))
 
-    @property
+    @functools.cached_property
+    def sparse_columns(self) -> list[str]:
+        """The features that are read together, as a sparse matrix."""
+        in_other_roles = set(columns_of([*self.targets, self.weights]))
+        return [c.name for c in self.columns if c.sparse and c.name not in in_other_roles]
+
+    @functools.cached_property
     def is_sparse(self) -> bool:
-        """Whether its categories need x to be a `Split`."""
-        return bool(self.absorbed) or any(len(c.levels) > MAX_DENSE_LEVELS for c in self.columns)
+        """Whether x is a `Split`."""
+        are_sparse = (c.sparse or len(c.levels) > MAX_DENSE_LEVELS for c in self.columns)
+        return bool(self.absorbed) or any(are_sparse)
 
     def with_roles(self, targets: tuple[Expression, ...], weights: Expression | None) -> "Schema":
         """Keep the features, and list a table's columns for them and these targets and weights."""
@@ -151,10 +145,3 @@ def _plain(columns: Sequence[Column]) -> tuple[Expression, ...]:
 
 def columns_of(expressions: Sequence[Expression | None]) -> list[str]:
     return list(dict.fromkeys(name for e in expressions if e is not None for name in e.columns))
-
-
-def level_key(spelling: str) -> str:
-    """Give one key to spellings that differ only in case or spaces, and to 2, 02 and 2.0."""
-    key = unicodedata.normalize("NFKC", clean_name(spelling)).casefold()
-    code = re.fullmatch(r"(-?)0*(\d+)([.,]00?)?", key)
-    return code[1] + code[2] if code else key

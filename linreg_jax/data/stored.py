@@ -33,7 +33,7 @@ def array_from_json(values: Any, *shape: int | None) -> np.ndarray:
 
 
 def texts_from_json(values: Any) -> tuple[str, ...]:
-    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+    if not isinstance(values, list) or set(map(type, values)) - {str}:
         raise ValueError("a list of texts holds something else")
     return tuple(values)
 
@@ -57,9 +57,17 @@ def _column_to_json(column: Column) -> dict[str, Any]:
     fields = {field.name: getattr(column, field.name) for field in dataclasses.fields(column)}
     if column.kind != "matrix":
         del fields["size"]
+    if not column.sparse:
+        del fields["sparse"]
     if column.levels and column.labels == column.levels:
         del fields["labels"]
+    elif column.levels and column.levels == _lower(column.labels):
+        del fields["levels"]
     return fields | {"bounds": column.bounds and numbers_to_json(column.bounds)}
+
+
+def _lower(labels: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(str.lower, labels))
 
 
 def schema_from_json(body: dict[str, Any]) -> Schema:
@@ -88,8 +96,9 @@ def _column(fields: dict[str, Any]) -> Column:
     name, kind, order = texts_from_json(
         [fields["name"], fields["kind"], fields["date_order"] or ""]
     )
-    levels = texts_from_json(fields["levels"])
-    labels = texts_from_json(fields["labels"]) if "labels" in fields else levels
+    lists = {key: texts_from_json(fields[key]) for key in ("levels", "labels") if key in fields}
+    levels = lists["levels"] if "levels" in lists else _lower(lists["labels"])
+    labels = lists.get("labels", levels)
     size = fields["size"] if kind == "matrix" else 1
     is_known = re.fullmatch("(number|date|category|matrix) (dmy|mdy|)", f"{kind} {order}")
     exact, first_year = fields.get("exact", False), fields.get("first_year", USUAL_FIRST_YEAR)
@@ -109,4 +118,5 @@ def _column(fields: dict[str, Any]) -> Column:
         bool(exact),
         first_year,
         size,
+        bool(fields.get("sparse", False)),
     )

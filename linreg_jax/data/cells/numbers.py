@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from linreg_jax.data.cells.texts import as_mask, matching
+
 MISSING = (
     *("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "?"),
     *("NaN", "nan", "NAN", "null", "NULL", "Null"),
@@ -26,6 +28,8 @@ _WRITTEN = (
     .replace(r"\u00a0", "\u00a0")
     .replace(r"\u202f", "\u202f")
 )
+_LIKELY = r"(?i)^(true|false|-?inf(inity)?|\PL+(e\PL+)?)$"
+"""A quick test, which spares words the slow one."""
 _LOOKS_NUMERIC = re.compile(_WRITTEN, re.MULTILINE | re.ASCII)
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
@@ -101,22 +105,30 @@ def plain_numbers(text: pa.Array, mark: str) -> pa.Array | None:
         return None
 
 
-def written_numbers(text: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
-    """Read each cell that is a number. Give the values, NaN elsewhere, and each one's unit."""
+def written_numbers(text: pa.Array, mark: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Read each cell that is a number. Give the values, NaN elsewhere, and who has each unit."""
+    values, units = np.full(len(text), np.nan), np.full(len(text), "", object)
+    likely = np.flatnonzero(matching(text, _LIKELY))
+    values[likely], units[likely] = _values_and_units(text.take(likely), mark)
+    read = ~np.isnan(values)
+    return values, {unit: read & (units == unit) for unit in set(units[read])}
+
+
+def _values_and_units(text: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
     values, units = np.full(len(text), np.nan), np.full(len(text), "", object)
     for word, value in (("true", 1), ("false", 0), ("inf", np.inf), ("-inf", -np.inf)):
-        found = _mask(pc.match_substring_regex(text, f"^{word}(inity)?$", ignore_case=True))
+        found = matching(text, f"(?i)^{word}(inity)?$")
         values[found], units[found] = value, TRUTH if np.isfinite(value) else ""
 
     # Accountants write $(2.00) for −2, and $- for 0.
     text = pc.replace_substring_regex(text, rf"^({_CURRENCY}) *\(", r"(\1")
     text = pc.replace_substring_regex(text, rf"^({_CURRENCY}) *-$|^- *({_CURRENCY})$", r"\1\2 0")
     parts = pc.extract_regex(text, _WRITTEN)
-    places, parts = np.flatnonzero(_mask(parts.is_valid())), parts.drop_null()
+    places, parts = np.flatnonzero(as_mask(parts.is_valid())), parts.drop_null()
     if len(places) == 0:
         return values, units
-    bracketed, closed = (_mask(pc.binary_length(parts.field(end))) for end in ("open", "close"))
-    valid = _mask(pc.match_substring_regex(parts.field("digits"), _grammar(mark)))
+    bracketed, closed = (matching(parts.field(end), ".") for end in ("open", "close"))
+    valid = matching(parts.field("digits"), _grammar(mark))
     valid &= bracketed == closed
     places, parts, bracketed = places[valid], parts.filter(valid), bracketed[valid]
 
@@ -126,12 +138,8 @@ def written_numbers(text: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray]:
     digits = pc.replace_substring_regex(parts.field("digits"), rf"[^\d{mark}]", "")
     digits = joined(pc.replace_substring(digits, ",", "."), parts.field("exponent"))
     signs = joined(parts.field("sign"), parts.field("late_sign"))
-    negative = bracketed | _mask(pc.match_substring_regex(signs, "[-−–]"))
+    negative = bracketed | matching(signs, "[-−–]")
     units[places] = joined(parts.field("before"), parts.field("after")).to_pylist()
     values[places] = digits.cast(pa.float64()).to_numpy() * np.where(negative, -1, 1)
     values[units == "%"] /= 100
     return values, units
-
-
-def _mask(flags: pa.Array) -> np.ndarray:
-    return flags.to_numpy(zero_copy_only=False).astype(bool)

@@ -1,82 +1,55 @@
-"""One batch of one column, as numbers and as text."""
+"""Read the columns of a file or frame into cells."""
 
 import dataclasses
 import datetime
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linreg_jax.data.cells import dates, numbers
+from linreg_jax.data.cells import dates, numbers, texts
+from linreg_jax.data.cells.column import (
+    PADDING,
+    Cells,
+    distinct_spellings,
+    places_of_cells,
+    trimmed,
+)
+from linreg_jax.data.cells.texts import among, as_type, is_text
 from linreg_jax.data.fragment import Batch
-from linreg_jax.data.keys import Labels
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading
 from linreg_jax.data.schema import Schema
 
-_PADDING = " \0\t\r\n\u00a0\u200b\ufeff"
 _MARK_SAMPLE_ROWS = 500
 _MARK_SAMPLE_CELLS = 50_000
 
 
-@dataclasses.dataclass
-class Cells:
-    raw: pa.Array
+class _Vocabulary(NamedTuple):
+    """What a column's distinct values say, so that each is read only once."""
+
+    spellings: pa.Array
+    places: np.ndarray
+    """Of each value among the spellings."""
     numbers: np.ndarray
-    """NaN where a cell is missing or is a word."""
     missing: np.ndarray
-    words: np.ndarray | None = None
-    """Marks the cells that are neither numbers nor missing, if there are any."""
-    units: dict[str, int] = dataclasses.field(default_factory=dict)
-    """The first cell with each unit, such as "%". Bare numbers have the unit ""."""
-    declared: str | None = None
-    """The kind that the column's type declares: "date", "category" or "nested"."""
-    bounds: tuple[float, float] | None = None
-    """The least and the greatest, if every cell is a finite number, which spares other checks."""
-    distinct: tuple[pa.Array, np.ndarray] | None = None
+    units: dict[str, np.ndarray]
+    """Marks the spellings in each unit."""
 
-    @property
-    def spellings(self) -> tuple[pa.Array, np.ndarray]:
-        """The distinct texts, and each cell's place among them."""
-        self.distinct = self.distinct or _distinct(self.raw, pa.array([], pa.string()))
-        return self.distinct
-
-    def text(self, index: int) -> str:
-        return str(self.raw[int(index)].as_py()).strip()
-
-    def count_spellings(self, rows: np.ndarray, limit: int | None = None) -> dict[str, int]:
-        spellings, codes = self.spellings
-        counts = np.bincount(codes if rows.all() else codes[rows], minlength=len(spellings))
-        seen = np.flatnonzero(counts)[:limit]
-        return dict(zip(spellings.take(seen).to_pylist(), counts[seen].tolist(), strict=True))
-
-    def labels(self, rows: np.ndarray, keep_spellings: bool) -> Labels:
-        """Read the cells as a key's labels. Those of a typed column keep their type."""
-        if self.is_text or self.distinct is not None:
-            distinct, places = self.spellings
-        else:
-            encoded = self.raw.dictionary_encode()
-            distinct, places = encoded.dictionary, encoded.indices.fill_null(0).to_numpy()
-        exact = keep_spellings or self.declared == "category"
-        labels = Labels(distinct.to_numpy(zero_copy_only=False), places, exact)
-        return labels if rows.all() else labels.take(rows)
-
-    @property
-    def is_text(self) -> bool:
-        return _is_text(self.raw.type)
-
-    def days(self, order: str | None, first_year: int) -> np.ndarray:
-        """Count days since 1970. It is NaN where a cell is missing or is not a date."""
-        if self.declared == "date":
-            return self.numbers
-        spellings, codes = self.spellings
-        present = np.unique(codes[~self.missing])
-        days = np.full(len(spellings), np.nan)
-        days[present] = dates.written_days(spellings.take(present), order, first_year)
-        return days[codes]
+    def cells(self, raw: pa.Array, encoded: pa.DictionaryArray) -> Cells:
+        places = places_of_cells(encoded, self.places)
+        values, missing = self.numbers[places], self.missing[places]
+        if encoded.null_count:  # a null is spelled as a level "" is
+            missing |= texts.as_mask(encoded.is_null())
+        words = np.isnan(values) & ~missing
+        in_units = {unit: marks[places] for unit, marks in self.units.items()}
+        firsts = {unit: int(marks.argmax()) for unit, marks in in_units.items() if marks.any()}
+        found = words if words.any() else None
+        return Cells(raw, values, missing, found, firsts, distinct=(self.spellings, places))
 
 
 class CellReader:
@@ -87,9 +60,13 @@ class CellReader:
         tokens = [str(token).strip() for token in reading.na]
         self._tokens = pa.array(tokens, pa.string())
         self._missing = pa.array([*numbers.MISSING, *tokens], pa.string())
-        self._codes = np.array([value for token in tokens for value in _as_number(token)])
+        self._codes = missing_codes(reading)
         self._label, self._decimal = first.fragment.label, reading.decimal
         self._fitted = {} if fitted is None else fitted.by_name
+        self._odd_levels = {
+            name: self._odd(column.labels) for name, column in self._fitted.items() if column.exact
+        }
+        self._declared: dict[tuple[str, bool], tuple[pa.Array, _Vocabulary]] = {}
         self._natural = None if fitted and fitted.decimal_commas else first.fragment.natural_mark
         self._assumed: list[str] = []
         self._marks = {} if reading.decimal else self._find_marks(first)
@@ -105,7 +82,7 @@ class CellReader:
         samples = {
             name: [cell for cell in column[:rows].to_pylist() if cell]
             for name, column in first.columns.items()
-            if _is_text(column.type) and name not in first.fragment.partition
+            if is_text(column.type) and name not in first.fragment.partition
         }
         own = {name: numbers.evident_mark(cells) for name, cells in samples.items()}
         shown = {own[name] for name in samples if numbers.mostly_numeric(samples[name][:20])} - {
@@ -124,30 +101,49 @@ class CellReader:
                 )
         return marks
 
-    def read(self, batch: Batch, name: str) -> Cells:
+    def _odd(self, labels: Collection[str]) -> list[str]:
+        """Find the declared levels that would otherwise be trimmed, or taken as missing."""
+        levels = pa.array(labels, pa.string())
+        is_odd = pc.or_(pc.not_equal(trimmed(levels), levels), pc.is_in(levels, self._missing))
+        return texts.as_list(levels.filter(is_odd))
+
+    def read(self, batch: Batch, name: str, as_levels: bool) -> Cells:
+        """Read a column. Words that are wanted only `as_levels` are not searched for numbers."""
         raw = batch.columns[name]
         raw = raw.storage if isinstance(raw.type, pa.BaseExtensionType) else raw
         kind, fitted = raw.type, self._fitted.get(name)
+        mark = None if as_levels else "."
         if pa.types.is_dictionary(kind):
-            return self._of_levels(raw) if not fitted or fitted.exact else self._of_words(raw, ".")
-        if fitted and fitted.exact and not pa.types.is_nested(kind):
-            return self._of_words(_spelled(raw), ".", fitted.labels)
+            if not fitted or fitted.exact:
+                return dataclasses.replace(self._of_levels(raw, name, mark), declared="category")
+            return self._of_words(_spelled(raw), mark)
+        if fitted and fitted.exact and not (pa.types.is_nested(kind) or pa.types.is_integer(kind)):
+            return self._of_words(_spelled(raw), mark, self._odd_levels[name])
         if pa.types.is_date(kind) or pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
             days, declared = dates.typed_days(raw), None if pa.types.is_duration(kind) else "date"
             return Cells(raw, days, np.isnan(days), declared=declared)
-        if _is_text(kind) or pa.types.is_time(kind):
-            return self._of_text(_as(raw, pa.string()), batch, name)
+        if is_text(kind) or pa.types.is_time(kind):
+            return self._of_text(as_type(raw, pa.string()), batch, name, as_levels)
         try:
-            return self._of_numbers(raw, _as(raw, pa.float64()))
+            return self._of_numbers(raw, as_type(raw, pa.float64()))
         except pa.ArrowException:
             nothing = np.full(len(raw), np.nan)
             return Cells(raw, nothing, np.zeros(len(raw), bool), declared="nested")
 
-    def _of_levels(self, raw: pa.Array) -> Cells:
+    def _of_levels(self, raw: pa.DictionaryArray, name: str, mark: str | None) -> Cells:
         """Take a declared category as it stands. Only the user can call a level missing."""
-        levels = _spelled(raw)
-        cells = self._of_words(levels, ".", keep=levels.dictionary.drop_null())
-        return dataclasses.replace(cells, declared="category")
+        if pa.types.is_integer(raw.type.value_type):
+            codes = raw.dictionary_decode()
+            return self._of_numbers(codes, as_type(codes, pa.float64()))
+        # Each batch of a frame carries all the levels, which may be far more than its rows.
+        if (key := (name, mark is None)) not in self._declared:
+            levels = _spelled(raw).dictionary
+            self._declared[key] = raw.dictionary, self._vocabulary(levels, mark, keep=None)
+        levels, vocabulary = self._declared[key]
+        if levels.equals(raw.dictionary):
+            return vocabulary.cells(raw, raw)
+        in_use = as_type(_spelled(raw), pa.string()) if len(raw.dictionary) > len(raw) else raw
+        return self._of_words(_spelled(in_use), mark, keep=None)
 
     def _of_numbers(self, raw: pa.Array, parsed: pa.Array) -> Cells:
         values = parsed.to_numpy(zero_copy_only=False)
@@ -161,43 +157,56 @@ class CellReader:
         first = int(missing.argmin())
         return Cells(raw, values, missing, units={} if missing[first] else {"": first})
 
-    def _of_text(self, text: pa.Array, batch: Batch, name: str) -> Cells:
-        """Try the quick readings first, each on a few cells, since a cast that fails is slow."""
-        mark = self._decimal or self._marks.get(name) or self._late_mark(text, batch, name)
+    def _of_text(self, text: pa.Array, batch: Batch, name: str, as_levels: bool) -> Cells:
+        """Try the quick readings first."""
+        mark = self._decimal or self._marks.get(name)
+        mark = mark or ("." if as_levels else self._late_mark(text, batch, name))
         for prepare in (lambda cells: cells, self._tidied):
-            if numbers.plain_numbers(prepare(text[:16]), mark) is None:
+            if numbers.plain_numbers(prepare(text[: texts.HEAD]), mark) is None:
                 continue
             if (parsed := numbers.plain_numbers(prepared := prepare(text), mark)) is not None:
                 return self._of_numbers(prepared, parsed)
-        return self._of_words(text, mark, durations=name in batch.fragment.durations)
+        durations = name in batch.fragment.durations
+        return self._of_words(text, None if as_levels else mark, durations=durations)
 
     def _tidied(self, text: pa.Array) -> pa.Array:
-        text = pc.utf8_trim(text, _PADDING)
+        text = pc.utf8_trim(text, PADDING)
         return pc.if_else(pc.is_in(text, self._missing), pa.scalar(None, text.type), text)
 
     def _of_words(
-        self, raw: pa.Array, mark: str, keep: Sequence[str] = (), durations: bool = False
+        self,
+        raw: pa.Array,
+        mark: str | None,
+        keep: Collection[str] | None = (),
+        durations: bool = False,
     ) -> Cells:
-        """Read each distinct spelling once. Those to `keep` are not trimmed or taken as missing."""
-        kept = pa.array(keep, pa.string())
-        spellings, codes = _distinct(raw, kept)
-        values, units = numbers.written_numbers(spellings, mark)
+        encoded = raw.dictionary_encode()
+        return self._vocabulary(encoded.dictionary, mark, keep, durations).cells(raw, encoded)
+
+    def _vocabulary(
+        self,
+        values: pa.Array,
+        mark: str | None,
+        keep: Collection[str] | None,
+        durations: bool = False,
+    ) -> _Vocabulary:
+        """Read distinct values. Those to `keep`, or all if that is None, stand as they are."""
+        spellings, places = distinct_spellings(values, keep)
+        found, units = np.full(len(spellings), np.nan), dict[str, np.ndarray]()
+        if mark or len(self._codes):
+            found, units = numbers.written_numbers(spellings, mark or ".")
         if durations:
-            days = np.array(list(map(dates.duration_days, spellings.to_pylist())))
-            values, units[~np.isnan(days)] = np.fmax(values, days), numbers.DURATION
-        missing = _among(spellings, self._missing) & ~_among(spellings, kept)
-        missing |= _among(spellings, self._tokens) | np.isin(values, self._codes)
-        values[missing] = np.nan
-        absent = missing[codes]
-        if pc.any(pc.equal(kept, "")).as_py():  # a null is spelled the same
-            absent |= raw.is_null().to_numpy(zero_copy_only=False)
-        words = np.isnan(values)[codes] & ~absent
-        firsts = {
-            unit: int(((units == unit) & ~np.isnan(values))[codes].argmax())
-            for unit in set(units[~np.isnan(values)])
-        }
-        found = words if words.any() else None
-        return Cells(raw, values[codes], absent, found, firsts, distinct=(spellings, codes))
+            days = np.array(list(map(dates.duration_days, texts.as_list(spellings))))
+            found, units[numbers.DURATION] = np.fmax(found, days), ~np.isnan(days)
+        missing = np.isin(found, self._codes)
+        if keep is not None:
+            usual = [token for token in numbers.MISSING if token not in keep]
+            missing |= among(spellings, pa.array(usual, pa.string()))
+        if len(self._tokens):
+            missing |= among(spellings, self._tokens)
+        found[missing] = np.nan
+        units = {unit: marks & ~missing for unit, marks in units.items()}
+        return _Vocabulary(spellings, places, found, missing, units)
 
     def _late_mark(self, text: pa.Array, batch: Batch, name: str) -> str:
         """Settle the mark of a column in which the first rows did not show it."""
@@ -218,14 +227,6 @@ class CellReader:
         )
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def _as(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    return array if array.type == kind else array.cast(kind, safe=False)
-
-
 @functools.lru_cache(maxsize=4)
 def _none_of(size: int) -> np.ndarray:
     mask = np.zeros(size, bool)
@@ -233,17 +234,13 @@ def _none_of(size: int) -> np.ndarray:
     return mask
 
 
-def _among(texts: pa.Array, others: pa.Array) -> np.ndarray:
-    return pc.is_in(texts, others).to_numpy(zero_copy_only=False)
-
-
 def _spelled(raw: pa.Array) -> pa.DictionaryArray:
     """Write levels of any type as pandas does, so that every kind of frame gives the same."""
-    encoded = raw if pa.types.is_dictionary(raw.type) else raw.dictionary_encode()
+    encoded = raw.dictionary_encode()
     levels = encoded.dictionary
-    if not _is_text(levels.type):
+    if not is_text(levels.type):
         levels = pa.array(list(map(_level_text, levels.to_pylist())))
-    return pa.DictionaryArray.from_arrays(encoded.indices, _as(levels, pa.string()))
+    return pa.DictionaryArray.from_arrays(encoded.indices, as_type(levels, pa.string()))
 
 
 def _level_text(level: object) -> str | None:
@@ -252,14 +249,9 @@ def _level_text(level: object) -> str | None:
     return None if level is None or level != level else str(level)
 
 
-def _distinct(raw: pa.Array, keep: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    encoded = raw if pa.types.is_dictionary(raw.type) else raw.dictionary_encode()
-    texts = pa.concat_arrays([_as(encoded.dictionary, pa.string()).fill_null(""), pa.array([""])])
-    # A quote after a space, as in `1, "yes"`, is left on the cell by the parser.
-    bare = pc.replace_substring_regex(pc.utf8_trim(texts, _PADDING), r'^"\s*(.*?)\s*"$', r"\1")
-    merged = pc.if_else(pc.is_in(texts, keep), texts, bare).dictionary_encode()
-    places = _as(encoded.indices, pa.int64()).fill_null(len(texts) - 1).to_numpy()
-    return merged.dictionary, merged.indices.to_numpy().astype(np.intp)[places]
+def missing_codes(reading: Reading) -> np.ndarray:
+    """Give the numbers that the user calls missing, however they are written."""
+    return np.array([value for token in reading.na for value in _as_number(str(token))])
 
 
 def _as_number(token: str) -> list[float]:

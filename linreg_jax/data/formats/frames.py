@@ -1,88 +1,72 @@
 """Tables in memory, whose columns come with types: pandas, Polars and Arrow frames, and dicts."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from linreg_jax.data.cells import dates
 from linreg_jax.data.cells.numbers import cell_text
-from linreg_jax.data.expressions import clean_name
+from linreg_jax.data.formats.sparse_columns import SparseColumn, sparse_matrix
+from linreg_jax.data.formats.stored_types import StoredTypes
 from linreg_jax.data.fragment import Fragment, batch_rows, whole
 
 
 class Frame(Fragment):
     def __init__(self, frame: Any) -> None:
         try:
-            table = _arrow_table(frame)
+            if hasattr(frame, "iloc") or isinstance(frame, Mapping):
+                names = list(map(str, frame))
+                columns = [SparseColumn.of(v) or _chunked(v) for _, v in frame.items()]
+            else:
+                table = pa.table(frame.collect() if hasattr(frame, "collect") else frame)
+                types, names = StoredTypes(table.schema), table.column_names
+                columns = list(map(_chunked, map(types.restored, names, table.columns)))
+                self.pandas_index = types.index
         except (pa.ArrowException, TypeError) as error:
             raise ValueError(f"The table cannot be read: {error}") from None
-        super().__init__("the table", table.column_names)
-        pandas = PandasLayout(table.schema)
-        self.pandas_index = pandas.index
-        columns = list(map(pandas.restored, table.column_names, table.columns))
-        for j, name in enumerate(table.column_names):
-            if name in pandas.categories and pa.types.is_integer(columns[j].type):
-                columns[j] = columns[j].dictionary_encode()  # as it was before it went to Parquet
-        self._table = pa.table(columns, names=self.names)
+        super().__init__("the table", names)
+        self._columns = dict(zip(self.names, columns, strict=True))
+        self._rows = len(columns[0]) if columns else 0
+        for name, column in self._columns.items():
+            self._check_length(name, column)
+        held = {k: column for k, column in self._columns.items() if type(column) is SparseColumn}
+        self.sparse = [name for name, column in held.items() if column.fill == 0]
+        self.unfilled = [name for name, column in held.items() if column.is_mostly_missing]
+        self._matrix: tuple[Sequence[str], Any] = (), None
 
     def append(self, name: str, values: Any) -> str:
         """Add a column, and give the name that it got."""
-        if len(values) != len(self._table):
-            raise ValueError(
-                f"The table has {len(self._table)} rows, but {name} has {len(values)}."
-            )
+        self._check_length(name, values)
         while name in self.names:
             name += "_"
-        column = _arrow_column(np.asarray(values) if isinstance(values, Sequence) else values)
-        self._table = self._table.append_column(name, column)
+        values = np.asarray(values) if isinstance(values, Sequence) else values
+        self._columns[name] = _chunked(values)
         self.names.append(name)
         return name
 
+    def _check_length(self, name: str, values: Any) -> None:
+        if len(values) != self._rows:
+            raise ValueError(f"The table has {self._rows} rows, but {name} has {len(values)}.")
+
     def column(self, name: str) -> pa.ChunkedArray:
-        return self._table.column(name)
+        return self._columns[name].slice(0, self._rows)
 
     def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
         # These batches are only views, and larger ones spend less time in Python.
-        table, size = self._table.select(wanted), batch_rows(len(wanted), values=1 << 22)
-        for start in range(0, len(table), size):
-            columns = table.slice(start, size).columns
-            yield dict(zip(wanted, map(whole, columns), strict=True))
+        size = batch_rows(len(wanted), values=1 << 22)
+        for start in range(0, self._rows, size):
+            yield {name: whole(self._columns[name].slice(start, size)) for name in wanted}
+
+    def sparse_matrix(self, wanted: Sequence[str]) -> Any:
+        if self._matrix[0] != wanted:
+            self._matrix = wanted, sparse_matrix([self._columns[name] for name in wanted])
+        return self._matrix[1]
 
 
-class PandasLayout:
-    """What pandas records of its frame in an Arrow table or a Parquet file."""
-
-    def __init__(self, schema: pa.Schema) -> None:
-        record = schema.pandas_metadata or {}
-        self.index = [
-            clean_name(name)
-            for name in schema.names
-            if name in record.get("index_columns", ()) or re.fullmatch(r"__index_level_\d+__", name)
-        ]
-        columns = {c.get("field_name", c["name"]): c for c in record.get("columns", ())}
-        self.categories = {k for k, c in columns.items() if c["pandas_type"] == "categorical"}
-        self._frequencies = {
-            name: period[1]
-            for name, column in columns.items()
-            if (period := re.fullmatch(r"period\[(.+)]", str(column["numpy_type"])))
-        }
-
-    def restored(self, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-        """Turn periods, which are stored as whole numbers, into dates."""
-        stored = getattr(column.type, "storage_type", column.type)
-        if name not in self._frequencies or stored != pa.int64():
-            return column
-        return dates.period_starts(column.cast(stored), self._frequencies[name])
-
-
-def _arrow_table(frame: Any) -> pa.Table:
-    if hasattr(frame, "iloc") or isinstance(frame, Mapping):
-        columns = [_arrow_column(column) for _, column in frame.items()]
-        return pa.table(columns, names=[str(name) for name in frame])
-    return pa.table(frame.collect() if hasattr(frame, "collect") else frame)
+def _chunked(values: Any) -> pa.ChunkedArray:
+    column = _arrow_column(values)
+    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
 
 def _arrow_column(values: Any) -> pa.Array | pa.ChunkedArray:
@@ -120,6 +104,10 @@ def _from_pandas(column: Any) -> pa.Array:
 
 
 def _from_categorical(column: Any) -> pa.Array:
-    """Write its levels as text, since they may be of any type, such as the intervals of cut."""
-    levels = pa.array([str(level) for level in column.categories], pa.string())
+    """Write its levels as text, unless they are integers: they may be of any type, as cut's are."""
+    levels = column.categories
+    if levels.inferred_type in ("integer", "string"):
+        levels = whole(_chunked(levels.to_series()))
+    else:
+        levels = pa.array(list(map(str, levels)), pa.string())
     return pa.DictionaryArray.from_arrays(column.codes, levels, mask=column.codes < 0)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
-from linreg_jax.data.formats.frames import PandasLayout
+from linreg_jax.data.formats.stored_types import StoredTypes
 from linreg_jax.data.fragment import Fragment, batch_rows
 
 
@@ -18,13 +18,9 @@ class ParquetFile(Fragment):
         with self._open() as file:
             stored, written = file.schema_arrow, _written_schema(file)
         super().__init__(label, stored.names)
-        self._pandas = PandasLayout(stored)
+        self._types = StoredTypes(stored, written)
         self._stored = dict(zip(self.names, stored.names, strict=True))
-        self.pandas_index = self._pandas.index
-        # Parquet has no categories, and pyarrow restores only those of text.
-        self._written = {field.name: field.type for field in written}
-        self.categories = self._pandas.categories - self._written.keys()
-        self.categories |= {k for k, kind in self._written.items() if pa.types.is_dictionary(kind)}
+        self.pandas_index, self.categories = self._types.index, self._types.categories
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[pyarrow.parquet.ParquetFile]:
@@ -44,13 +40,7 @@ class ParquetFile(Fragment):
         stored = {name: self._stored[name] for name in wanted}
         with self._open() as file:
             for batch in file.iter_batches(batch_rows(len(wanted)), columns=list(stored.values())):
-                yield {name: self._restored(own, batch.column(own)) for name, own in stored.items()}
-
-    def _restored(self, name: str, column: pa.Array) -> pa.Array:
-        if name not in self.categories or pa.types.is_dictionary(column.type):
-            return self._pandas.restored(name, column)
-        kind = self._written[name].value_type if name in self._written else column.type
-        return (column.cast(kind) if pa.types.is_duration(kind) else column).dictionary_encode()
+                yield {name: self._types.restored(own, batch[own]) for name, own in stored.items()}
 
 
 def _written_schema(file: pyarrow.parquet.ParquetFile) -> pa.Schema:

@@ -8,7 +8,7 @@ import numpy as np
 from linreg_jax.data.cells.dates import full_year
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.notes import Notes
-from linreg_jax.data.planning.survey import Profile, Sighting
+from linreg_jax.data.planning.profiles import Profile, Sighting
 from linreg_jax.data.schema import USUAL_FIRST_YEAR, Column
 
 _NEAR_FUTURE = 5

@@ -1,73 +1,107 @@
 """A category's levels, from the spellings that were seen."""
 
-import re
-from collections import defaultdict
+from typing import NamedTuple
 
-from linreg_jax.data.expressions import clean_name
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from linreg_jax.data.cells import texts
+from linreg_jax.data.cells.levels import cleaned, level_keys
 from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.data.notes import Notes
-from linreg_jax.data.schema import Column, level_key
+from linreg_jax.data.planning.tally import Tally
+from linreg_jax.data.schema import Column
+
+_SHOWN = 5
+
+
+class _Levels(NamedTuple):
+    keys: pa.Array
+    labels: pa.Array
 
 
 def category(
-    name: str,
-    spellings: dict[str, int],
-    exact: bool,
-    has_baseline: bool,
-    absorbed: bool,
-    notes: Notes,
+    name: str, tally: Tally, exact: bool, has_baseline: bool, absorbed: bool, notes: Notes
 ) -> Column:
     """Make a level of each spelling if they are `exact`, and else of each group of alike ones."""
-    alike = defaultdict(list)
-    for spelling in sorted(spellings, key=lambda s: (spellings[s], s), reverse=True):
-        alike[level_key(spelling)].append(spelling)
-    try:
-        keys = sorted(sorted(alike), key=float)
-    except ValueError:
-        keys = sorted(alike)
-    if exact:
-        labels = [spelling for key in keys for spelling in sorted(alike[key])]
+    values, counts = tally.counted()
+    if values.type == pa.int64():
+        found = _Levels(*2 * [pa.array(np.sort(values.to_numpy())).cast(pa.string())])
     else:
-        labels = [clean_name(alike[key][0]) for key in keys]
-        name_merged(name, [alike[key] for key in keys], notes)
-        _name_slips(name, keys, labels, notes)
+        found = _exact(values) if exact else _merged(name, values, counts, notes)
+    labels = tuple(texts.as_list(found.labels))
+    levels = labels if found.keys.equals(found.labels) else tuple(texts.as_list(found.keys))
     if absorbed:
         has_baseline = False
         notes.decisions.append(f"{quoted(name)}: absorbed {counted(len(labels), 'level')}.")
     else:
-        _describe(name, labels, sum(spellings.values()), has_baseline, notes)
-    levels = keys if len(keys) == len(labels) else labels
-    return Column(name, "category", tuple(levels), has_baseline, labels=tuple(labels), exact=exact)
+        _describe(name, labels, counts.sum(), has_baseline, notes)
+    return Column(name, "category", levels, has_baseline, labels=labels, exact=exact)
 
 
-def name_merged(name: str, groups: list[list[str]], notes: Notes) -> None:
-    merged = [
-        f"{listed(group[1:], 3)} as {quoted(group[0])}"
-        for group in groups
-        if len({re.sub(r"(?<=\d)[.,]00?$", "", spelling) for spelling in group}) > 1
-    ]
-    if merged:
-        more = f"; and so for {len(merged) - 5:,} more levels" if len(merged) > 5 else ""
+def _in_order(
+    spellings: pa.Array, ties: dict[str, pa.Array], direction: str
+) -> tuple[_Levels, np.ndarray]:
+    """Sort by key, as numbers if all are. Give also where each run of one key starts."""
+    columns = {"key": (keys := level_keys(spellings))}
+    if texts.matching(keys, r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$|^-?inf$").all():
+        columns = {"number": keys.cast(pa.float64())} | columns
+    directions = [(key, "ascending") for key in columns] + [(key, direction) for key in ties]
+    order = pc.sort_indices(pa.table(columns | ties), directions)
+    keys = keys.take(order)
+    is_first = np.r_[True, texts.as_mask(pc.not_equal(keys[1:], keys[:-1]))][: len(keys)]
+    return _Levels(keys, spellings.take(order)), np.flatnonzero(is_first)
+
+
+def _exact(spellings: pa.Array) -> _Levels:
+    levels, starts = _in_order(spellings, {"spelling": spellings}, "ascending")
+    return levels if len(starts) == len(spellings) else levels._replace(keys=levels.labels)
+
+
+def _merged(name: str, spellings: pa.Array, counts: np.ndarray, notes: Notes) -> _Levels:
+    """Label each level with its commonest spelling."""
+    ties = {"count": pa.array(counts), "spelling": spellings}
+    (keys, spellings), starts = _in_order(spellings, ties, "descending")
+    levels = _Levels(keys.take(starts), cleaned(spellings.take(starts)))
+    if len(starts) < len(spellings):
+        _name_merged(name, spellings, starts, notes)
+    _name_slips(name, levels, notes)
+    return levels
+
+
+def _name_merged(name: str, spellings: pa.Array, starts: np.ndarray, notes: Notes) -> None:
+    sizes = np.diff(starts, append=len(spellings))
+    bare = pc.replace_substring_regex(spellings, r"(\d)[.,]00?$", r"\1")
+    differs = texts.as_mask(pc.not_equal(bare, bare.take(np.repeat(starts, sizes))))
+    merged = np.flatnonzero(np.logical_or.reduceat(differs, starts))
+    if len(merged):
+        groups = (texts.as_list(spellings.slice(starts[j], sizes[j])) for j in merged[:_SHOWN])
+        shown = "; ".join(f"{listed(group[1:], 3)} as {quoted(group[0])}" for group in groups)
+        more = f"; and so for {len(merged) - _SHOWN:,} more levels" if len(merged) > _SHOWN else ""
         notes.cautions.append(
-            f"{quoted(name)}: read {'; '.join(merged[:5])}{more}. "
+            f"{quoted(name)}: read {shown}{more}. "
             "To keep such spellings apart, pass --spellings keep."
         )
 
 
-def _name_slips(name: str, keys: list[str], labels: list[str], notes: Notes) -> None:
-    if errors := [label for label in labels if re.fullmatch(r"#[A-Z/0]+[!?]", label)]:
+def _name_slips(name: str, levels: _Levels, notes: Notes) -> None:
+    keys, labels = levels
+    if errors := texts.as_list(labels.filter(texts.matching(labels, r"^#[A-Z/0]+[!?]$"))):
         notes.cautions.append(
             f"{quoted(name)} has {listed(errors)} as a level. If that means missing, see --na."
         )
-    bare: dict[str, str] = {}
-    for key, label in zip(keys, labels, strict=True):
-        if (twin := bare.setdefault(key.strip(".,;:!'\""), label)) != label:
-            notes.cautions.append(
-                f"{quoted(name)} has the levels {listed([twin, label])}. Is one a slip?"
-            )
+    if (bare := pc.utf8_trim(keys, ".,;:!'\"")).equals(keys):
+        return
+    firsts = pc.index_in(bare, bare).to_numpy()
+    for j in np.flatnonzero(firsts != np.arange(len(firsts)))[:_SHOWN]:
+        twins = texts.as_list(labels.take([firsts[j], j]))
+        notes.cautions.append(f"{quoted(name)} has the levels {listed(twins)}. Is one a slip?")
 
 
-def _describe(name: str, labels: list[str], rows: int, has_baseline: bool, notes: Notes) -> None:
+def _describe(
+    name: str, labels: tuple[str, ...], rows: int, has_baseline: bool, notes: Notes
+) -> None:
     if not has_baseline:
         notes.decisions.append(f"{quoted(name)}: a category, with a term for each level.")
     elif len(labels) == 1:

@@ -2,7 +2,7 @@
 
 import re
 
-from linreg_jax.data.planning.survey import MAX_SPELLINGS, Profile
+from linreg_jax.data.planning.profiles import MAX_SPELLINGS, Profile
 
 _MIN_COUNT = 5
 """Fewer rows go up by one too often by chance."""

@@ -4,20 +4,26 @@ import dataclasses
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
+
+import pyarrow as pa
 
 from linreg_jax.data.cells import dates
+from linreg_jax.data.cells.column import Cells
+from linreg_jax.data.cells.levels import level_keys
 from linreg_jax.data.cells.numbers import DURATION, TRUTH, looks_numeric
 from linreg_jax.data.expressions import Expression, clean_name, known_column, parse
-from linreg_jax.data.fragment import Header
+from linreg_jax.data.fragment import Batch, Header
 from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading, Request
 from linreg_jax.data.planning import meanings
 from linreg_jax.data.planning.date_columns import date_column
 from linreg_jax.data.planning.levels import category
-from linreg_jax.data.planning.survey import Profile, Sighting, Survey
-from linreg_jax.data.schema import Column, Schema, columns_of, level_key
+from linreg_jax.data.planning.profiles import Profile, Sighting, presence, profile
+from linreg_jax.data.planning.survey import Survey, check_levels
+from linreg_jax.data.planning.tally import Tally
+from linreg_jax.data.schema import Column, Schema, columns_of
 
 MAX_UNASKED_LEVELS = 100
 
@@ -34,31 +40,32 @@ class Plan(Notes):
     """What each date's years of two digits stand for."""
 
     def reads_as(self, other: Schema) -> bool:
-        """Tell whether the surveyed rows come out the same under the other schema."""
-        return self.schema == other and all(
+        """Tell whether a survey would find the same under the other schema, whatever its levels."""
+        return _without_levels(self.schema) == _without_levels(other) and all(
             year == dates.full_year(year, other.by_name[name].first_year)
             for name, years in self.short_years.items()
             for year in years
         )
 
 
+def _without_levels(schema: Schema) -> list[tuple[object, ...]]:
+    return [(column.name, column.kind, column.date_order) for column in schema.columns]
+
+
 class Planner:
     """Holds the user's request, checked against the table's columns."""
 
-    def __init__(
-        self, request: Request, reading: Reading, header: Header, varying: Collection[str]
-    ) -> None:
-        """Check the request. Of the columns in the paths, only the `varying` are candidates."""
+    def __init__(self, request: Request, reading: Reading, header: Header) -> None:
         self._reading, self._header, columns = reading, header, header.columns
         self._unnamed = header.unnamed
         self._leading = set(itertools.takewhile({*self._unnamed, "index"}.__contains__, columns))
         self._intercept = request.intercept or bool(request.absorb)
-        categorical, dropped, absorbed, self.keys = (
+        categorical, dropped, absorbed = (
             [known_column(clean_name(name), columns) for name in names]
-            for names in (request.categorical, request.drop, request.absorb, request.keys)
+            for names in (request.categorical, request.drop, request.absorb)
         )
         self.absorbed = tuple(dict.fromkeys(absorbed))
-        self._categorical = {*categorical, *absorbed}
+        self.categorical = {*categorical, *absorbed}
         self.targets = tuple(parse(text, columns) for text in request.targets)
         self.weights = None if request.weights is None else parse(request.weights, columns)
         features = [parse(text, columns) for text in request.features]
@@ -73,22 +80,47 @@ class Planner:
                 f"{quoted(both[0])} is absorbed, so it cannot also be a feature, the target, the "
                 "weights or dropped. Name it only once."
             )
-        self.named = {*roles, *columns_of(features), *self._categorical}
-        spare = {*header.pandas_index, *(set(header.partition) - set(varying))} - self._categorical
-        taken = {*roles, *spare, *absorbed, *self.keys}
+        self.named = {*roles, *columns_of(features), *self.categorical}
+        spare = {*header.pandas_index, *header.constant} - self.categorical
+        taken = {*roles, *spare, *absorbed}
         others = [Expression.of_column(c) for c in columns if c not in taken]
         unwanted = set(dropped)
         self._features = [f for f in features or others if f.name not in unwanted]
         self._formulas = {c: f.name for f in self._features if not f.is_column for c in f.columns}
         self._arithmetic = {*roles, *self._formulas}
         self.needed = [*columns_of([*self._features, *self.targets, self.weights]), *self.absorbed]
-        if unused := sorted(self._categorical - {*self.needed, *self.keys}):
+        if unused := sorted(self.categorical - set(self.needed)):
             raise ValueError(
                 f"--categorical names {listed(unused)}, which the model does not use. "
                 "Make it a feature with --feature and do not --drop it, or do not name it."
             )
 
-    def may_be_index(self, name: str) -> bool:
+        if unfilled := sorted(set(header.unfilled) & set(self.needed)):
+            raise ValueError(
+                f"Over half the rows lack a value in the sparse {listed(unfilled, 3)}, whose fill "
+                "value is NaN. If that stands for 0, pass frame.fillna(0)."
+            )
+        plain = set(self.needed) - self._arithmetic - self.categorical
+        self.sparse = [name for name in header.sparse if name in plain]
+        """The columns that are read together, as a sparse matrix."""
+        self.allowed = columns if self.chooses else None
+        """The columns that later files may have."""
+
+    def survey(self, batch: Batch, cells: Mapping[str, Cells]) -> Survey:
+        """Find what `plan` needs to know of a batch."""
+        survey = Survey()
+        for name, column in cells.items():
+            is_declared = column.declared == "category" and name not in self._arithmetic
+            is_named = name in self.named
+            if is_declared or name in self.categorical:
+                survey.profiles[name] = presence(column)
+            else:
+                survey.profiles[name] = profile(column, batch, is_named, self._may_be_index(name))
+            if is_declared and not is_named:
+                survey.declared[name] = Tally.of(column, ~column.missing)
+        return survey
+
+    def _may_be_index(self, name: str) -> bool:
         return name not in self.named and (name in self._leading or meanings.is_identifier(name))
 
     def plan(self, survey: Survey, place: Callable[[Sighting], str]) -> Plan:
@@ -98,10 +130,14 @@ class Planner:
         if index := [n for n in self._header.pandas_index if self.chooses and n not in self.named]:
             plan.decisions.append(f"Left out the index that pandas stored: {listed(index)}.")
         columns: dict[str, Column] = {}
+        sparse = set(self.sparse)
         for name in self.needed:
+            if name in sparse:
+                columns[name] = Column(name, sparse=True)
+                continue
             profile = survey.profiles[name]
             kind = self._kind(name, profile)
-            if (total := profile.sightings.get("total")) and name not in self._categorical:
+            if (total := profile.sightings.get("total")) and name not in self.categorical:
                 raise ValueError(
                     f"{place(total)}: this looks like a row of totals, because it is labelled "
                     f"{quoted(total[2])}. Remove it or, if it is data, pass {quoted(name)} to "
@@ -109,7 +145,7 @@ class Planner:
                 )
             if name == counter:
                 plan.cautions.append(f"Left out {quoted(name)}: it counts the rows. {_WAY_IN}.")
-            elif reason := self._reason_to_leave(name, kind, profile):
+            elif reason := self._reason_to_leave(name, survey):
                 if name in self.named:
                     raise ValueError(f"The column {quoted(name)} cannot be used: {reason}.")
                 if kind != "empty" or name not in self._unnamed:
@@ -143,13 +179,13 @@ class Planner:
     def _row_counter(self, survey: Survey) -> str | None:
         """Find a first column that only counts the rows, beside other features."""
         name = next((c for c in self._header.columns if c not in self._leading), "")
-        if name in self.named or name not in self.needed:
+        if name in self.named or name in self.sparse or name not in self.needed:
             return None
         is_variable = self._header.has_header and re.fullmatch(r"x\d*", name)
-        if is_variable or self.may_be_index(name):
+        if is_variable or self._may_be_index(name):
             return None
-        others = ((f.name, survey.profiles[f.name]) for f in self._features if f.name != name)
-        left_out = (self._reason_to_leave(c, self._kind(c, p), p) for c, p in others)
+        others = (f.name for f in self._features if f.name != name)
+        left_out = (c in survey.profiles and self._reason_to_leave(c, survey) for c in others)
         counts = meanings.counts_rows(name, survey.profiles[name])
         return name if counts and not all(left_out) else None
 
@@ -159,7 +195,7 @@ class Planner:
             return "nested"
         if present == 0:
             return "empty"
-        if name in self._categorical:
+        if name in self.categorical:
             if name in self._arithmetic:
                 raise ValueError(
                     f"{quoted(name)} must be a number here, so it cannot be a category."
@@ -182,41 +218,43 @@ class Planner:
         is_category = is_text or (not profile.words and meanings.holds_codes(name, profile))
         return "category" if is_category and name not in self._arithmetic else "number"
 
-    def _reason_to_leave(self, name: str, kind: str, profile: Profile) -> str | None:
+    def _reason_to_leave(self, name: str, survey: Survey) -> str | None:
+        kind = self._kind(name, profile := survey.profiles[name])
         if kind in ("empty", "nested"):
             return "it has no values" if kind == "empty" else "it holds neither numbers nor text"
         if name in self.named:
             return None
         if kind == "date":
             return f"it holds dates. {_WAY_IN}"
-        if (
-            self.may_be_index(name)
-            and profile.whole
-            and (kind == "number" or name not in self._unnamed)
-        ):
-            return (
-                f"it is an {'unnamed index' if name in self._unnamed else 'identifier'}. {_WAY_IN}"
-            )
-        levels = len(set(map(level_key, profile.spellings)))
+        is_index = self._may_be_index(name) and profile.whole and name not in survey.declared
+        if is_index and (kind == "number" or name not in self._unnamed):
+            what = "unnamed index" if name in self._unnamed else "identifier"
+            return f"it is an {what}. {_WAY_IN}"
+        if kind != "category":
+            return None
+        if name in survey.declared:
+            what, levels = "a category", len(survey.declared[name])
+        else:
+            what = "text" if profile.words else "a code"
+            levels = len(level_keys(pa.array(profile.spellings, pa.string())).unique())
+            if levels > MAX_UNASKED_LEVELS:
+                return f"it is {what} with over {MAX_UNASKED_LEVELS} levels. {_WAY_IN}"
         present = profile.numbers + profile.words
-        what = "a category" if profile.declared else "text" if profile.words else "a code"
-        if kind == "category" and levels > MAX_UNASKED_LEVELS:
-            return f"it is {what} with over {MAX_UNASKED_LEVELS} levels. {_WAY_IN}"
-        if kind == "category" and (levels > max(present / 2, 5) or levels == present > 2):
-            return f"it is {what} with {levels} levels in {present} rows. {_WAY_IN}"
+        if levels > max(present / 2, 5) or levels == present > 2:
+            return f"it is {what} with {levels:,} levels in {present:,} rows. {_WAY_IN}"
         return None
 
     def _category(self, name: str, survey: Survey, has_baseline: bool, plan: Plan) -> Column:
         profile = survey.profiles[name]
         padded = profile.sightings.get("padded")
-        if padded and not profile.words and name not in self._categorical:
+        if padded and not profile.words and name not in self.categorical:
             plan.decisions.append(
                 f"{quoted(name)}: read as codes, since {quoted(padded[2])} has a leading zero. "
                 f"For one slope, pass --feature {quoted(f'1*{name}')}."
             )
         exact = profile.declared == "category" or self._reading.spellings == "keep"
-        spellings = survey.levels.get(name, {})
-        return category(name, spellings, exact, has_baseline, name in self.absorbed, plan)
+        check_levels(name, len(tally := survey.levels.get(name, Tally())))
+        return category(name, tally, exact, has_baseline, name in self.absorbed, plan)
 
     def _number(
         self, name: str, profile: Profile, place: Callable[[Sighting], str], plan: Plan
@@ -262,21 +300,3 @@ class Planner:
         elif profile.declared or "text" in profile.sightings:
             what = "levels" if profile.declared else "text"
             plan.decisions.append(f"{quoted(name)}: read its {what} as numbers.")
-
-
-def account_for_rows(survey: Survey, plan: Plan) -> None:
-    """Say which rows were dropped, or refuse if that is most of them."""
-    if survey.blank:
-        plan.decisions.append(f"Skipped {counted(survey.blank, 'empty row')}.")
-    if not survey.dropped:
-        return
-    worst = Counter(survey.missing).most_common()
-    causes = ", ".join(f"{quoted(name)} in {count:,}" for name, count in worst[:12])
-    causes += ", …" if len(worst) > 12 else ""
-    rows = f"{survey.dropped:,} of {counted(survey.rows, 'row')}"
-    if 2 * survey.dropped > survey.rows:
-        raise ValueError(
-            f"{rows} lack a value, which is over half. Missing: {causes}. "
-            "Leave such columns out with --drop, or remove those rows."
-        )
-    plan.cautions.append(f"Dropped {rows} for a missing value: {causes}.")

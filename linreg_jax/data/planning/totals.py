@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from linreg_jax.data.cells.reading import Cells
+from linreg_jax.data.cells.column import Cells
 from linreg_jax.data.fragment import Batch
 from linreg_jax.data.messages import quoted
 

@@ -1,0 +1,98 @@
+"""One batch of one column, as numbers and as text."""
+
+import dataclasses
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from linreg_jax.data.cells import dates, texts
+
+PADDING = " \0\t\r\n\u00a0\u200b\ufeff"
+
+
+@dataclasses.dataclass
+class Cells:
+    raw: pa.Array
+    numbers: np.ndarray
+    """NaN where a cell is missing or is a word."""
+    missing: np.ndarray
+    words: np.ndarray | None = None
+    """Marks the cells that are neither numbers nor missing, if there are any."""
+    units: dict[str, int] = dataclasses.field(default_factory=dict)
+    """The first cell with each unit, such as "%". Bare numbers have the unit ""."""
+    declared: str | None = None
+    """The kind that the column's type declares: "date", "category" or "nested"."""
+    bounds: tuple[float, float] | None = None
+    """The least and the greatest, if every cell is a finite number, which spares other checks."""
+    distinct: tuple[pa.Array, np.ndarray] | None = None
+
+    @property
+    def spellings(self) -> tuple[pa.Array, np.ndarray]:
+        """The distinct texts, and each cell's place among them."""
+        if self.distinct is None:
+            encoded = self.raw.dictionary_encode()
+            spellings, places = distinct_spellings(encoded.dictionary)
+            self.distinct = spellings, places_of_cells(encoded, places)
+        return self.distinct
+
+    @property
+    def is_text(self) -> bool:
+        return texts.is_text(self.raw.type)
+
+    def text(self, index: int) -> str:
+        return str(self.raw[int(index)].as_py()).strip()
+
+    def integers(self) -> np.ndarray | None:
+        """Give the cells exactly if they are all plain integers, with any value for the missing."""
+        raw, kind = self.raw, self.raw.type
+        if self.is_text and self.words is None:
+            return texts.plain_integers(raw)
+        if pa.types.is_floating(kind):
+            raw = pa.array(self.numbers, from_pandas=True)
+        elif not pa.types.is_integer(kind):
+            return None
+        try:
+            return raw.cast(pa.int64()).fill_null(0).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+
+    def days(self, order: str | None, first_year: int) -> np.ndarray:
+        """Count days since 1970. It is NaN where a cell is missing or is not a date."""
+        if self.declared == "date":
+            return self.numbers
+        spellings, codes = self.spellings
+        present = np.unique(codes[~self.missing])
+        days = np.full(len(spellings), np.nan)
+        days[present] = dates.written_days(spellings.take(present), order, first_year)
+        return days[codes]
+
+
+def distinct_spellings(
+    values: pa.Array, keep: Collection[str] | None = ()
+) -> tuple[pa.Array, np.ndarray]:
+    """Trim distinct values, but for those to `keep`, or all if that is None.
+
+    Give the distinct results, and the place among them of each value and, last, of a null.
+    """
+    written = pa.concat_arrays([texts.as_type(values, pa.string()).fill_null(""), pa.array([""])])
+    bare = written if keep is None else trimmed(written)
+    if keep:
+        bare = pc.if_else(pc.is_in(written, pa.array(keep, pa.string())), written, bare)
+    if bare.equals(written) and pc.index(written, "").as_py() == len(values):
+        return written, np.arange(len(written))
+    merged = bare.dictionary_encode()
+    return merged.dictionary, merged.indices.to_numpy().astype(np.intp)
+
+
+def trimmed(written: pa.Array) -> pa.Array:
+    bare = pc.utf8_trim(written, PADDING)
+    if not texts.starting_with(bare, b'"').any():
+        return bare
+    # A quote after a space, as in `1, "yes"`, is left on the cell by the parser.
+    return pc.replace_substring_regex(bare, r'^"\s*(.*?)\s*"$', r"\1")
+
+
+def places_of_cells(encoded: pa.DictionaryArray, places: np.ndarray) -> np.ndarray:
+    return places[texts.as_type(encoded.indices, pa.int64()).fill_null(len(places) - 1).to_numpy()]

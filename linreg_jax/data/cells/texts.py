@@ -1,0 +1,56 @@
+"""Arrays of text, without a loop in Python."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+HEAD = 16
+"""So many cells are tried before a costlier test of all, or a cast, which is slow to fail."""
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    return array if array.type == kind else array.cast(kind, safe=False)
+
+
+def as_list(texts: pa.Array) -> list[str]:
+    return texts.to_numpy(zero_copy_only=False).tolist()  # far quicker than to_pylist
+
+
+def as_mask(flags: pa.Array) -> np.ndarray:
+    return (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
+
+
+def matching(texts: pa.Array, pattern: str) -> np.ndarray:
+    return as_mask(pc.match_substring_regex(texts, pattern))
+
+
+def among(texts: pa.Array, others: pa.Array) -> np.ndarray:
+    return as_mask(pc.is_in(texts, others))
+
+
+def starting_with(texts: pa.Array, characters: bytes) -> np.ndarray:
+    """Test the first bytes. Arrow's own starts_with takes as long as parsing a number."""
+    _, offsets, content = texts.buffers()
+    if not content:
+        return np.zeros(len(texts), bool)
+    starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    is_wanted = np.zeros(256, bool)
+    is_wanted[list(characters)] = True
+    firsts = np.frombuffer(content, np.uint8).take(starts[:-1], mode="clip")
+    return is_wanted.take(firsts) & (starts[1:] > starts[:-1])
+
+
+def plain_integers(texts: pa.Array) -> np.ndarray | None:
+    """Read the texts if each is an integer as Python would write it. A null gives 0."""
+    for some in texts[:HEAD], texts:
+        try:
+            integers = some.cast(pa.int64())
+        except pa.ArrowInvalid:
+            return None
+        if pc.any(pc.not_equal(integers.cast(some.type), some)).as_py():
+            return None
+    return integers.fill_null(0).to_numpy()

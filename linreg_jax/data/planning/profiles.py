@@ -1,0 +1,167 @@
+"""What a column holds. Profiles merge, across batches, files and processes."""
+
+import dataclasses
+import math
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from linreg_jax.data.cells import dates
+from linreg_jax.data.cells.column import Cells
+from linreg_jax.data.cells.texts import HEAD, as_list, as_mask, matching, starting_with
+from linreg_jax.data.fragment import Batch
+from linreg_jax.data.planning.totals import TOTAL_LABEL
+from linreg_jax.data.schema import USUAL_FIRST_YEAR
+
+MAX_SPELLINGS = 1000
+"""A profile keeps this many, which is enough to tell that there are too many levels."""
+
+Sighting = tuple[str, int, str]
+"""A cell that a message may point to: its fragment's label, its record and its text."""
+
+_CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]00+")
+
+
+@dataclasses.dataclass
+class Profile:
+    """One column."""
+
+    numbers: int = 0
+    words: int = 0
+    dates: int = 0
+    declared: str | None = None
+    whole: bool = True
+    consecutive: bool = True
+    """Whether each number is one more than the last, within each batch."""
+    longest_run: int = 0
+    spellings: dict[str, int] = dataclasses.field(default_factory=dict)
+    sightings: dict[str, Sighting] = dataclasses.field(default_factory=dict)
+    """The first "word", the first date that is "not dmy", the first number in each "unit %", …."""
+    codes: dict[str, int] = dataclasses.field(default_factory=dict)
+    """How often each extreme that may be a missing-value code occurs."""
+    days: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
+    """The range of a named column's written dates, for each order and year of two digits.
+
+    The keys are such as "dmy 50", and "dmy -1" for years in full. Short years are read as usual.
+    """
+    low: float = math.inf
+    high: float = -math.inf
+    """The range of the values other than such codes."""
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        codes = list(map(float, self.codes))
+        return min([self.low, *codes]), max([self.high, *codes])
+
+    def add(self, other: "Profile") -> None:
+        self.numbers += other.numbers
+        self.words += other.words
+        self.dates += other.dates
+        self.declared = self.declared or other.declared
+        self.whole &= other.whole
+        self.consecutive &= other.consecutive
+        self.longest_run = max(self.longest_run, other.longest_run)
+        if other.spellings and len(self.spellings) < MAX_SPELLINGS:
+            self.spellings = summed(self.spellings, other.spellings)
+        self.sightings = other.sightings | self.sightings
+        self.codes = summed(self.codes, other.codes)
+        for key, (low, high) in other.days.items():
+            before = self.days.get(key, (low, high))
+            self.days[key] = min(low, before[0]), max(high, before[1])
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+
+
+def presence(cells: Cells) -> Profile:
+    """Profile a column that is a category whatever it holds."""
+    return Profile(words=len(cells.missing) - int(cells.missing.sum()), declared=cells.declared)
+
+
+def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> Profile:
+    def sighting(index: Any) -> Sighting:
+        return batch.fragment.label, batch.start + int(index), cells.text(index)
+
+    result = Profile(declared=cells.declared)
+    result.sightings = {f"unit {unit}": sighting(index) for unit, index in cells.units.items()}
+    values = cells.numbers if cells.bounds else cells.numbers[~np.isnan(cells.numbers)]
+    result.numbers = len(values)
+    if len(values):
+        padded = _first_padded(cells) if _are_whole(values[:HEAD]) else None
+        result.whole = _are_whole(values if may_be_index or padded is not None else values[:HEAD])
+        result.consecutive = all((v[1:] == v[:-1] + 1).all() for v in (values[:HEAD], values))
+        result.longest_run = len(values) if result.consecutive else 0
+        if padded is not None:
+            result.sightings["padded"] = sighting(padded)
+            result.spellings = _first_spellings(cells)
+        if cells.is_text and not batch.fragment.written:
+            result.sightings["text"] = sighting(cells.missing.argmin())
+        result.low, result.high, result.codes = _range_and_codes(values, cells.bounds)
+    if cells.words is None:
+        return result
+
+    spellings, codes = cells.spellings
+    is_date = matching(spellings, dates.PATTERN)[codes] & cells.words
+    result.words, result.dates = int(cells.words.sum()), int(is_date.sum())
+    result.sightings["word"] = sighting(cells.words.argmax())
+    result.spellings = _first_spellings(cells)
+    if batch.fragment.written and (totals := matching(spellings, f"(?i)^(?:{TOTAL_LABEL})$")).any():
+        result.sightings["total"] = sighting(totals[codes].argmax())
+    if is_named and result.dates:
+        day_first, month_first = (cells.days(order, USUAL_FIRST_YEAR) for order in dates.ORDERS)
+        years = dates.short_years(spellings)[codes]
+        for order, days in zip(dates.ORDERS, (day_first, month_first), strict=True):
+            for year in np.unique(years[~np.isnan(days)]):
+                own = days[years == year]
+                result.days[f"{order} {year}"] = float(np.nanmin(own)), float(np.nanmax(own))
+        found = {
+            "not dmy": np.isnan(day_first) & ~np.isnan(month_first),
+            "not mdy": np.isnan(month_first) & ~np.isnan(day_first),
+            "either": abs(day_first - month_first) > 0,
+        }
+        result.sightings |= {key: sighting(at.argmax()) for key, at in found.items() if at.any()}
+    return result
+
+
+def _first_spellings(cells: Cells) -> dict[str, int]:
+    spellings, places = cells.spellings
+    counts = np.bincount(places[~cells.missing], minlength=len(spellings))
+    seen = np.flatnonzero(counts)[:MAX_SPELLINGS]
+    return dict(zip(as_list(spellings.take(seen)), counts[seen].tolist(), strict=True))
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return bool((values == np.floor(values)).all())
+
+
+def _first_padded(cells: Cells) -> int | None:
+    """Find a whole number that is written with a leading zero."""
+    if not cells.is_text:
+        return None
+    text = cells.raw if cells.distinct is None else cells.spellings[0]
+    if not (found := starting_with(text, b"0")).any():
+        return None
+    if not (found := found & as_mask(pc.greater(pc.binary_length(text), 1))).any():
+        return None
+    found &= as_mask(pc.ascii_is_decimal(text))
+    found = (found if cells.distinct is None else found[cells.spellings[1]]) & ~cells.missing
+    return int(found.argmax()) if found.any() else None
+
+
+def _range_and_codes(
+    values: np.ndarray, bounds: tuple[float, float] | None
+) -> tuple[float, float, dict[str, int]]:
+    low, high = bounds or (float(values.min()), float(values.max()))
+    codes = {}
+    for extreme in {low, high}:
+        if _CODE.fullmatch(text := repr(extreme).removesuffix(".0")):
+            others = values[values != extreme]
+            codes[text], values = len(values) - len(others), others
+    if codes:
+        low, high = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
+    return low, high, codes
+
+
+def summed(a: dict[str, int], b: dict[str, int]) -> dict[str, int]:
+    return dict(Counter(a) + Counter(b)) if b else a

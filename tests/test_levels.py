@@ -11,9 +11,12 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from linreg_jax.core.sparse import dense
+from linreg_jax.data.cells.indexes import TextIndex
 from linreg_jax.data.guessing import GuessedTable
 from linreg_jax.data.inputs import Inputs
 from linreg_jax.data.options import Reading, Request
@@ -151,7 +154,7 @@ def test_a_large_category_is_used_if_it_is_named_or_declared(many_batches):
     frame = pd.DataFrame({"g": IDS["text"], "x": np.sin(CODES), "y": CODES})
     assert_array_equal(rows_of(opened(frame))[0], frame[["x"]])
     for table in opened(frame, features=("g", "x")), opened(frame.astype({"g": "category"})):
-        assert table.schema.width == frame["g"].nunique()
+        assert rows_of(table)[0].shape[1] == frame["g"].nunique()
     assert opened(frame.assign(g=pd.Categorical(range(1200)))).schema.names == ["x"]
 
 
@@ -226,3 +229,22 @@ def test_sparse_columns_stay_sparse(many_batches):
     assert_array_equal(rows_of(opened(unfilled.fillna(0)))[0], np.nan_to_num(x))
     with pytest.raises(ValueError, match='row 2: "inf" in column "a"'):
         opened({"a": pd.arrays.SparseArray([0, np.inf, 1], fill_value=0), "y": [1, 2, 3]})
+
+
+@given(st.lists(st.text("aé\0", max_size=20), unique=True), st.lists(st.text("aé\0", max_size=3)))
+def test_a_text_is_found_as_a_list_finds_it(known, others):
+    sought = [*others, *known[::-1]]
+    found = TextIndex(pa.array(known, pa.string())).find(pa.array(["", *sought], pa.string())[1:])
+    assert found.tolist() == [known.index(text) if text in known else -1 for text in sought]
+
+
+def test_texts_that_share_a_hash_are_told_apart(monkeypatch):
+    def poor(texts, seed):
+        return np.array([ord(text[seed]) for text in texts.to_pylist()])
+
+    monkeypatch.setattr("linreg_jax.data.cells.indexes._hashes", poor)
+    assert TextIndex(pa.array(["ab", "ac"])).find(pa.array(["ac", "xb", "ab"])).tolist() == [
+        1,
+        -1,
+        0,
+    ]

@@ -133,8 +133,7 @@ def _rows_of(part: Part, rows: Any) -> Part:
 
 def _csr(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int) -> Part:
     """Wrap the arrays as they are. SciPy's constructor would copy a view."""
-    part = _scipy().csr_array((0, width))
-    part.resize(len(starts) - 1, width)
+    part = _scipy().csr_array((len(starts) - 1, width))
     part.data, part.indices, part.indptr = values, columns, starts
     return part
 

@@ -1,7 +1,6 @@
 """Find the level of each cell, in a time that does not grow with the count of levels."""
 
 import functools
-import itertools
 import unicodedata
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 
 from linreg_jax.data.cells import texts
 from linreg_jax.data.cells.column import Cells
+from linreg_jax.data.cells.indexes import IntegerIndex, TextIndex
 from linreg_jax.data.expressions import clean_name
 from linreg_jax.data.schema import Column
 
@@ -44,8 +44,6 @@ def level_keys(spellings: pa.Array) -> pa.Array:
 
 
 class LevelIndex:
-    """Arrow's own `index_in` would hash all the levels again for each batch."""
-
     def __init__(self, column: Column) -> None:
         self._column = column
         self._last = pa.array([], pa.string()), np.empty(0, np.int32)
@@ -63,62 +61,26 @@ class LevelIndex:
 
     def numbers(self, spellings: pa.Array, declared: bool = False) -> np.ndarray:
         """Find each spelling's level. Another spelling of it will do where there is no doubt."""
-        numbers = _looked_up(spellings, self._by_label)
-        others = np.flatnonzero((numbers < 0) & texts.matching(spellings, "."))
+        numbers = self._by_label.find(spellings)
+        others = np.flatnonzero((numbers < 0) & (pc.binary_length(spellings).to_numpy() > 0))
         if len(others):
             keys = level_keys(spellings.take(others))
             if declared and self._column.exact:  # a new level "ab" is not "AB", but 2.0 is still 2
                 same = texts.matching(keys, r"^(-?\d+|true|false)$")
                 keys, others = keys.filter(same), others[same]
-            numbers[others] = _looked_up(keys, self._by_key)
+            numbers[others] = self._by_key.find(keys)
         return numbers
 
     @functools.cached_property
-    def _by_integer(self) -> "_IntegerIndex | None":
+    def _by_integer(self) -> IntegerIndex | None:
         integers = texts.plain_integers(pa.array(self._column.levels, pa.string()))
-        return None if integers is None or not len(integers) else _IntegerIndex(integers)
+        return None if integers is None else IntegerIndex(integers)
 
     @functools.cached_property
-    def _by_label(self) -> dict[str, int]:
-        return dict(zip(self._column.labels, itertools.count()))
+    def _by_label(self) -> TextIndex:
+        return TextIndex(pa.array(self._column.labels, pa.string()))
 
     @functools.cached_property
-    def _by_key(self) -> dict[str, int]:
-        column = self._column
-        if column.exact and len(level_keys(pa.array(column.labels, pa.string())).unique()) < len(
-            column.labels
-        ):
-            return {}
-        same = column.levels is column.labels
-        return self._by_label if same else dict(zip(column.levels, itertools.count()))
-
-
-def _looked_up(spellings: pa.Array, numbers: dict[str, int]) -> np.ndarray:
-    found = map(numbers.get, texts.as_list(spellings), itertools.repeat(-1))
-    return np.fromiter(found, np.int32, len(spellings))
-
-
-def lie_close(low: int, high: int, count: int) -> bool:
-    """Tell whether a table with a place for every integer in a range is in proportion."""
-    return high - low < 4 * count + 1024
-
-
-class _IntegerIndex:
-    def __init__(self, levels: np.ndarray) -> None:
-        self._low, high = int(levels.min()), int(levels.max())
-        self._sorted = None
-        if lie_close(self._low, high, len(levels)):
-            self._numbers = np.full(high - self._low + 3, -1, np.int32)  # a spare at each end
-            self._numbers[levels - self._low + 1] = np.arange(len(levels))
-        else:
-            self._numbers = np.argsort(levels).astype(np.int32)
-            self._sorted = levels[self._numbers]
-
-    def find(self, integers: np.ndarray) -> np.ndarray:
-        if self._sorted is None:
-            return self._numbers.take(integers - self._low + 1, mode="clip")
-        order, places = np.argsort(integers), np.empty(len(integers), np.intp)
-        places[order] = np.searchsorted(
-            self._sorted[:-1], integers[order]
-        )  # in order, for the cache
-        return np.where(self._sorted[places] == integers, self._numbers[places], np.int32(-1))
+    def _by_key(self) -> TextIndex:
+        keys = level_keys(pa.array(self._column.levels, pa.string()))
+        return TextIndex(keys if len(keys.unique()) == len(keys) else keys[:0])

@@ -1,5 +1,7 @@
 """Arrays of text, without a loop in Python."""
 
+import functools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,16 +34,19 @@ def among(texts: pa.Array, others: pa.Array) -> np.ndarray:
     return as_mask(pc.is_in(texts, others))
 
 
+def buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Give where each text starts and the last one ends, and the bytes."""
+    _, offsets, content = texts.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return starts, np.frombuffer(content or b"\0", np.uint8)
+
+
 def starting_with(texts: pa.Array, characters: bytes) -> np.ndarray:
     """Test the first bytes. Arrow's own starts_with takes as long as parsing a number."""
-    _, offsets, content = texts.buffers()
-    if not content:
-        return np.zeros(len(texts), bool)
-    starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
-    is_wanted = np.zeros(256, bool)
-    is_wanted[list(characters)] = True
-    firsts = np.frombuffer(content, np.uint8).take(starts[:-1], mode="clip")
-    return is_wanted.take(firsts) & (starts[1:] > starts[:-1])
+    starts, content = buffers(texts)
+    firsts = content.take(starts[:-1], mode="clip")
+    found = functools.reduce(np.logical_or, (firsts == character for character in characters))
+    return found & (starts[1:] > starts[:-1])
 
 
 def plain_integers(texts: pa.Array) -> np.ndarray | None:

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from linreg_jax.data.cells.column import Cells
-from linreg_jax.data.cells.levels import lie_close
+from linreg_jax.data.cells.indexes import lie_close
+from linreg_jax.data.cells.texts import buffers
 
 _MIN_WAITING = 1 << 18
 
@@ -58,11 +59,7 @@ class Tally:
     def to_arrays(self) -> list[np.ndarray]:
         """Give the counts, and then the integers, or the offsets and the bytes of the texts."""
         values, counts = self.counted()
-        if values.type == pa.int64():
-            return [counts, values.to_numpy()]
-        _, offsets, content = values.buffers()
-        starts = np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset)
-        return [counts, starts, np.frombuffer(content or b"", np.uint8)]
+        return [counts, *([values.to_numpy()] if values.type == pa.int64() else buffers(values))]
 
     @classmethod
     def from_arrays(cls, arrays: list[np.ndarray]) -> "Tally":

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linreg_jax.core.sparse import Part, Split, indicators
+from linreg_jax.data.keys import Labels
 from linreg_jax.data.schema import Column, Schema
 
 _CHUNK_VALUES = 1 << 22
@@ -33,6 +34,7 @@ class Encoded(NamedTuple):
     sparse: Part | None
     targets: list[np.ndarray]
     weights: np.ndarray | None
+    keys: list[Labels]
 
     def chunks(self) -> Iterator[Chunk]:
         """Spread the categories into indicators. Dense ones come a few rows at a time."""

@@ -1,7 +1,8 @@
 """Turn a batch of cells into rows of numbers, as a schema says."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,23 +13,37 @@ from linreg_jax.data.chunks import Encoded, side_by_side
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.fragment import Batch
 from linreg_jax.data.messages import listed, quoted
+from linreg_jax.data.reader import Selection
 from linreg_jax.data.schema import Column, Schema
 
 _NOT_FINITE = "is not a finite number. Correct it, or pass it to --na"
 
 
+class Keys(NamedTuple):
+    """The columns that label the rows."""
+
+    names: Sequence[str] = ()
+    keep_spellings: bool = False
+
+
 class Encoder:
-    def __init__(self, schema: Schema, is_final: bool) -> None:
+    def __init__(self, schema: Schema, keys: Keys = Keys(), is_final: bool = True) -> None:  # noqa: B008
         """Until the schema `is_final`, a word may only mean that it needs revising."""
-        self.schema, self._is_final = schema, is_final
+        self.schema, self.keys, self._is_final = schema, keys, is_final
+        self._used = dict.fromkeys([*schema.by_name, *keys.names])
         self._indexes = {c.name: LevelIndex(c) for c in schema.columns if c.kind == "category"}
         sparse = set(schema.sparse_columns)
         self._columns = [column for column in schema.columns if column.name not in sparse]
         self._features = {j: f for j, f in enumerate(schema.features) if f.columns[0] not in sparse}
 
+    @property
+    def selection(self) -> Selection:
+        as_levels = {*self._indexes, *self._used.keys() - self.schema.by_name.keys()}
+        return Selection(list(self._used), as_levels, self.schema.sparse_columns)
+
     def gaps(self, batch: Batch, cells: Mapping[str, Cells]) -> dict[str, np.ndarray]:
-        """Mark the rows that lack a value, for each column of the schema in which any does."""
-        used = ((name, column) for name, column in cells.items() if name in self.schema.by_name)
+        """Mark the rows that lack a value, for each used column in which any does."""
+        used = ((name, column) for name, column in cells.items() if name in self._used)
         gaps = {name: c.missing for name, c in used if not c.bounds and c.missing.any()}
         if (
             self.schema.sparse_columns
@@ -75,7 +90,10 @@ class Encoder:
         features = {j: _evaluate(batch, f, values, rows) for j, f in self._features.items()}
         targets = [_evaluate(batch, target, values, rows) for target in self.schema.targets]
         sparse = self._sparse(batch, cells, rows) if self.schema.sparse_columns else None
-        return Encoded(self.schema, rows, unseen, values, features, sparse, targets, weights)
+        if nested := [name for name in self.keys.names if cells[name].declared == "nested"]:
+            raise ValueError(f"{quoted(nested[0])} holds neither numbers nor text to group by.")
+        keys = [cells[name].labels(rows, self.keys.keep_spellings) for name in self.keys.names]
+        return Encoded(self.schema, rows, unseen, values, features, sparse, targets, weights, keys)
 
     def encode_known(self, batch: Batch, cells: Mapping[str, Cells]) -> Encoded:
         """Encode, and refuse a level that the schema lacks."""

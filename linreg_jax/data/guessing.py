@@ -14,13 +14,13 @@ from typing import Any
 
 from linreg_jax.data.cells.column import Cells
 from linreg_jax.data.chunks import Encoded
-from linreg_jax.data.encoder import Encoder
+from linreg_jax.data.encoder import Encoder, Keys
 from linreg_jax.data.fragment import Batch
 from linreg_jax.data.options import Reading, Request
 from linreg_jax.data.planning.planner import Planner
 from linreg_jax.data.planning.survey import Survey
 from linreg_jax.data.planning.tally import Tally
-from linreg_jax.data.reader import Gather, Reader, Selection
+from linreg_jax.data.reader import Gather, Reader
 from linreg_jax.data.schema import MAX_DENSE_LEVELS, Schema
 from linreg_jax.data.table import Surveyed, Table, count_rows
 
@@ -32,9 +32,11 @@ class GuessedTable(Table):
     def __init__(
         self, sources: Sequence[Any], request: Request, reading: Reading, gather: Gather
     ) -> None:
-        reader = Reader(sources, reading, {*request.targets, *request.features, *request.absorb})
-        super().__init__(reader, Schema((), (), ()), gather)
+        wanted = {*request.targets, *request.features, *request.absorb, *request.keys}
+        reader = Reader(sources, reading, wanted)
         self._planner = Planner(request, reading, reader.header(gather))
+        self._keys = Keys(self._planner.keys, reading.spellings == "keep")
+        super().__init__(reader, Encoder(Schema((), (), ()), self._keys), gather)
         self._merged = Survey()
         self._kept: list[Encoded] | None = None
 
@@ -63,8 +65,8 @@ class GuessedTable(Table):
                 self._confirm()
         return self._is_confirmed
 
-    def _batches(self) -> Iterable[Encoded]:
-        return super()._batches() if self._kept is None else self._kept
+    def batches(self) -> Iterable[Encoded]:
+        return super().batches() if self._kept is None else self._kept
 
     def _first_pass(self) -> Iterator[Surveyed]:
         def encoded(item: Surveyed) -> Surveyed:
@@ -74,13 +76,10 @@ class GuessedTable(Table):
         return self._read(encoded)
 
     def _read(self, then: Callable[[Surveyed], Surveyed]) -> Any:
-        planner = self._planner
-
         def profiled(batch: Batch, cells: dict[str, Cells]) -> Surveyed:
-            return then(Surveyed(batch, cells, planner.survey(batch, cells)))
+            return then(Surveyed(batch, cells, self._planner.survey(batch, cells)))
 
-        selection = Selection(planner.needed, planner.categorical, planner.sparse, planner.allowed)
-        return self._reader.read(selection, profiled)
+        return self._reader.read(self._planner.selection, profiled)
 
     def _read_sample(self, sample: list[Surveyed]) -> bool:
         """Fill the sample, and tell whether that is the whole table."""
@@ -116,7 +115,7 @@ class GuessedTable(Table):
         """Plan anew, and tell whether the survey holds for the new schema too."""
         self._merged, before = self._gathered(local), self.schema
         self.notes = plan = self._planner.plan(self._merged, lambda at: self._reader.place(*at[:2]))
-        self._encoder = Encoder(plan.schema, is_final=False)
+        self._encoder = Encoder(plan.schema, self._keys, is_final=False)
         return plan.reads_as(before)
 
     def _has_many_levels(self) -> bool:
@@ -125,7 +124,7 @@ class GuessedTable(Table):
 
     def _confirm(self) -> None:
         self._merged.report(self.notes)
-        self._encoder, self._is_confirmed = Encoder(self.schema, is_final=True), True
+        self._encoder, self._is_confirmed = Encoder(self.schema, self._keys), True
         self._survey = self._merged = Survey()  # their tallies may be large
 
     def _keep(self, sample: list[Surveyed]) -> None:

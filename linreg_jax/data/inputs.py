@@ -13,7 +13,7 @@ from linreg_jax.data.encoder import Encoder, any_of
 from linreg_jax.data.fragment import Batch
 from linreg_jax.data.messages import counted, quoted
 from linreg_jax.data.options import Reading
-from linreg_jax.data.reader import Reader, Selection
+from linreg_jax.data.reader import Reader
 from linreg_jax.data.schema import Schema
 
 
@@ -24,7 +24,7 @@ class Inputs:
         if reading.dates:
             columns = (dataclasses.replace(c, date_order=reading.dates) for c in schema.columns)
             schema = dataclasses.replace(schema, columns=tuple(columns))
-        self._schema, self._encoder = schema, Encoder(schema, is_final=True)
+        self._schema, self._encoder = schema, Encoder(schema)
         reading = reading.also_missing(schema.na)
         self._reader = Reader(sources, reading, schema.by_name, fitted=schema)
         self._incomplete = 0
@@ -37,7 +37,7 @@ class Inputs:
         def encoded(batch: Batch, cells: dict[str, Cells]) -> tuple[Batch, Any, Encoded]:
             return batch, cells, self._encoder.encode(batch, cells)
 
-        for batch, cells, rows in self._reader.read(Selection.of(self._schema), encoded):
+        for batch, cells, rows in self._reader.read(self._encoder.selection, encoded):
             self._incomplete += int((~rows.complete & ~any_of(rows.unseen, batch.size)).sum())
             for name, unseen in rows.unseen.items():
                 self._unseen[name] += int(unseen.sum())

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linreg_jax.data.notes import Notes
-from linreg_jax.data.planning.levels import name_merged
-from linreg_jax.data.schema import level_key
+from linreg_jax.data.spellings import level_key, name_merged
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
 

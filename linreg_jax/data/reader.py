@@ -37,11 +37,6 @@ class Selection(NamedTuple):
     allowed: Collection[str] | None = None
     """A fragment with any other column is refused as one that does not belong."""
 
-    @classmethod
-    def of(cls, schema: Schema) -> "Selection":
-        categories = {column.name for column in schema.columns if column.kind == "category"}
-        return cls(list(schema.by_name), categories, schema.sparse_columns)
-
 
 class Reader:
     """Reads paths and frames, as often as needed. Files are opened when their turn comes."""

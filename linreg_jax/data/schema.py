@@ -28,7 +28,7 @@ class Column:
     name: str
     kind: Literal["number", "date", "category", "matrix"] = "number"
     levels: tuple[str, ...] = ()
-    """A category's levels, as `level_keys` gives them or, if that would merge some, as spelled."""
+    """A category's levels, as `level_key` gives them or, if that would merge some, as spelled."""
     has_baseline: bool = True
     """Whether the first level goes without an indicator."""
     date_order: str | None = None

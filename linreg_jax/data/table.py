@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from linreg_jax.data.cells.column import Cells
 from linreg_jax.data.chunks import Chunk, Encoded
-from linreg_jax.data.encoder import Encoder, any_of
-from linreg_jax.data.expressions import parse
+from linreg_jax.data.encoder import Encoder, Keys, any_of
+from linreg_jax.data.expressions import clean_name, known_column, parse
 from linreg_jax.data.fragment import Batch
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading, Request
 from linreg_jax.data.planning.survey import Survey
 from linreg_jax.data.planning.totals import Totals
-from linreg_jax.data.reader import Gather, Reader, Selection
+from linreg_jax.data.reader import Gather, Reader
 from linreg_jax.data.schema import Schema
 
 
@@ -27,9 +27,9 @@ class Surveyed(NamedTuple):
 class Table:
     """Its first pass also counts the rows that are left out, for the notes."""
 
-    def __init__(self, reader: Reader, schema: Schema, gather: Gather) -> None:
+    def __init__(self, reader: Reader, encoder: Encoder, gather: Gather) -> None:
         self._reader, self._gather = reader, gather
-        self._encoder, self.notes = Encoder(schema, is_final=True), Notes()
+        self._encoder, self.notes = encoder, Notes()
         self._survey, self._is_confirmed = Survey(), False
 
     @property
@@ -37,8 +37,7 @@ class Table:
         return self._encoder.schema
 
     def chunks(self) -> Iterator[Chunk]:
-        """Make one pass. If `confirm_schema` then returns False, the pass was void."""
-        return (chunk for batch in self._batches() for chunk in batch.chunks())
+        return (chunk for batch in self.batches() for chunk in batch.chunks())
 
     def confirm_schema(self) -> bool:
         """Tell whether the schema stood the last pass."""
@@ -47,9 +46,10 @@ class Table:
             self._is_confirmed = True
         return True
 
-    def _batches(self) -> Iterable[Encoded]:
+    def batches(self) -> Iterable[Encoded]:
+        """Make one pass. If `confirm_schema` then returns False, the pass was void."""
         if self._is_confirmed:
-            return self._reader.read(Selection.of(self.schema), self._encoder.encode_known)
+            return self._reader.read(self._encoder.selection, self._encoder.encode_known)
         return self._surveying(self._first_pass(), is_whole=True)
 
     def _first_pass(self) -> Iterator[Surveyed]:
@@ -57,7 +57,7 @@ class Table:
             survey = count_rows(batch, cells, self._encoder)
             return Surveyed(batch, cells, survey, self._encoder.encode_known(batch, cells))
 
-        return self._reader.read(Selection.of(self.schema), surveyed)
+        return self._reader.read(self._encoder.selection, surveyed)
 
     def _surveying(self, batches: Iterable[Surveyed], is_whole: bool) -> Iterator[Encoded]:
         """Add up the surveys, and pass on what is encoded."""
@@ -92,8 +92,12 @@ def table_like(
 ) -> Table:
     """Open a table for a fitted schema's features. The request names its targets and weights."""
     schema = schema.with_roles(schema.targets, schema.weights)
-    reader = Reader(sources, reading, {*request.targets, *schema.by_name}, schema)
+    reader = Reader(sources, reading, {*request.targets, *request.keys, *schema.by_name}, schema)
     columns = reader.header(gather).columns
     targets = tuple(parse(text, columns) for text in request.targets)
     weights = None if request.weights is None else parse(request.weights, columns)
-    return Table(reader, schema.with_roles(targets, weights), gather)
+    keys = Keys(
+        [known_column(clean_name(name), columns) for name in request.keys],
+        reading.spellings == "keep",
+    )
+    return Table(reader, Encoder(schema.with_roles(targets, weights), keys), gather)

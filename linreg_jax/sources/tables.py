@@ -10,11 +10,12 @@ import numpy as np
 from linreg_jax.core.arrays import Rows
 from linreg_jax.data.formats.folders import with_folders_listed
 from linreg_jax.data.formats.frames import Frame
+from linreg_jax.data.guessing import GuessedTable
 from linreg_jax.data.keys import Codebook, Labels
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading, Request, as_names
 from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
-from linreg_jax.data.table import Table
+from linreg_jax.data.table import Table, table_like
 from linreg_jax.sources import hosts
 from linreg_jax.sources.keys import Key, agreed, labels_of, with_codes
 from linreg_jax.sources.source import Source
@@ -44,8 +45,12 @@ class Tables(Source):
         parts = parts if self.may_be_copy else hosts.share_of(parts)
         names = tuple(key for key in self._keys if isinstance(key, str))
         request = dataclasses.replace(request, targets=as_names(y), weights=weights, keys=names)
-        self._table = Table(parts, request, reading, hosts.gather, schema)
-        self.schema = self._table.plan.schema
+        self._table: Table = (
+            GuessedTable(parts, request, reading, hosts.gather)
+            if schema is None
+            else table_like(schema, parts, request, reading, hosts.gather)
+        )
+        self.schema = self._table.schema
 
     def chunks(self) -> Iterator[Rows]:
         return self._keyed_chunks() if self._keys else (Rows(*c) for c in self._table.chunks())
@@ -69,18 +74,18 @@ class Tables(Source):
     def confirm_schema(self) -> bool:
         if not self._read_all:  # a small table's schema needs no pass, but its labels do
             self.on_each_host(lambda chunks: sum(1 for _ in chunks))
-        stood = self._table.settle()
+        stood = self._table.confirm_schema()
         if not stood:  # other columns may drop other rows, and with them labels
             self._codebooks = [Codebook() for _ in self._keys]
         elif not self._codes_are_final:
             self._codebooks, self._codes_are_final = list(map(agreed, self._codebooks)), True
             stood = not hosts.is_distributed()
-        self.schema = self._table.plan.schema
+        self.schema = self._table.schema
         self._first_pass = self._first_pass if stood else None
         return stood
 
     def notes(self) -> Notes:
-        notes = Notes(list(self._table.plan.decisions), list(self._table.plan.cautions))
+        notes = Notes(list(self._table.notes.decisions), list(self._table.notes.cautions))
         for key, codebook in zip(self._keys, self._codebooks, strict=True):
             if isinstance(key, str) and key not in self.schema.by_name:
                 codebook.name_merged(key, notes)

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linreg_jax.data.cells import dates, texts
+from linreg_jax.data.keys import Labels
 
 PADDING = " \0\t\r\n\u00a0\u200b\ufeff"
 
@@ -57,6 +58,17 @@ class Cells:
             return raw.cast(pa.int64()).fill_null(0).to_numpy()
         except pa.ArrowInvalid:
             return None
+
+    def labels(self, rows: np.ndarray, keep_spellings: bool) -> Labels:
+        """Read the cells as a key's labels. Those of a typed column keep their type."""
+        if self.is_text or self.distinct is not None:
+            distinct, places = self.spellings
+        else:
+            encoded = self.raw.dictionary_encode()
+            distinct, places = encoded.dictionary, encoded.indices.fill_null(0).to_numpy()
+        exact = keep_spellings or self.declared == "category"
+        labels = Labels(distinct.to_numpy(zero_copy_only=False), places, exact)
+        return labels if rows.all() else labels.take(rows)
 
     def days(self, order: str | None, first_year: int) -> np.ndarray:
         """Count days since 1970. It is NaN where a cell is missing or is not a date."""

@@ -1,7 +1,6 @@
 """Find the level of each cell, in a time that does not grow with the count of levels."""
 
 import functools
-import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -10,37 +9,20 @@ import pyarrow.compute as pc
 from linreg_jax.data.cells import texts
 from linreg_jax.data.cells.column import Cells
 from linreg_jax.data.cells.indexes import IntegerIndex, TextIndex
-from linreg_jax.data.expressions import clean_name
 from linreg_jax.data.schema import Column
+from linreg_jax.data.spellings import level_key
 
-_TIDY_ASCII = r"^([!-~]+( [!-~]+)*)?$"
-
-
-def cleaned(spellings: pa.Array) -> pa.Array:
-    """Apply `clean_name` where it can matter."""
-    odd = ~texts.matching(spellings, _TIDY_ASCII)
-    if not odd.any():
-        return spellings
-    mended = list(map(clean_name, texts.as_list(spellings.filter(odd))))
-    return pc.replace_with_mask(spellings, odd, pa.array(mended, pa.string()))
+UNTIDY = r"[^ -~]|^ | $|  "
+"""Matches all text that `clean_name` may change."""
 
 
 def level_keys(spellings: pa.Array) -> pa.Array:
-    """Give one key to spellings that differ only in case or spaces, and to 2, 02 and 2.0.
+    """Give the `level_key` of each, which for most is their lower case.
 
     >>> level_keys(pa.array([" Straße  1", "AB", "-02", "2.0", "00"])).to_pylist()
     ['strasse 1', 'ab', '-2', '2', '0']
     """
-    keys = pc.ascii_lower(cleaned(spellings))
-    if (foreign := ~texts.as_mask(pc.string_is_ascii(keys))).any():
-        normal = map(
-            functools.partial(unicodedata.normalize, "NFKC"), texts.as_list(keys.filter(foreign))
-        )
-        keys = pc.replace_with_mask(keys, foreign, pa.array(list(map(str.casefold, normal))))
-    if (loose := texts.matching(keys, r"^-?(0\d+|\d+[.,]00?)$")).any():
-        codes = pc.replace_substring_regex(keys.filter(loose), r"^(-?)0*(\d+).*", r"\1\2")
-        keys = pc.replace_with_mask(keys, loose, codes)
-    return keys
+    return texts.mended(pc.ascii_lower(spellings), rf"{UNTIDY}|^-?(0\d+|\d+[.,]00?)$", level_key)
 
 
 class LevelIndex:

@@ -1,6 +1,7 @@
 """Arrays of text, without a loop in Python."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,13 @@ def as_mask(flags: pa.Array) -> np.ndarray:
 
 def matching(texts: pa.Array, pattern: str) -> np.ndarray:
     return as_mask(pc.match_substring_regex(texts, pattern))
+
+
+def mended(texts: pa.Array, pattern: str, mend: Callable[[str], str]) -> pa.Array:
+    """Apply a function to the few texts that match a pattern."""
+    if not (odd := matching(texts, pattern)).any():
+        return texts
+    return pc.replace_with_mask(texts, odd, pa.array(map(mend, as_list(texts.filter(odd)))))
 
 
 def among(texts: pa.Array, others: pa.Array) -> np.ndarray:

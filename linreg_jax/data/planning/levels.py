@@ -7,11 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linreg_jax.data.cells import texts
-from linreg_jax.data.cells.levels import cleaned, level_keys
+from linreg_jax.data.cells.levels import UNTIDY, level_keys
+from linreg_jax.data.expressions import clean_name
 from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.planning.tally import Tally
 from linreg_jax.data.schema import Column
+from linreg_jax.data.spellings import name_merged
 
 _SHOWN = 5
 
@@ -63,26 +65,11 @@ def _merged(name: str, spellings: pa.Array, counts: np.ndarray, notes: Notes) ->
     """Label each level with its commonest spelling."""
     ties = {"count": pa.array(counts), "spelling": spellings}
     (keys, spellings), starts = _in_order(spellings, ties, "descending")
-    levels = _Levels(keys.take(starts), cleaned(spellings.take(starts)))
-    if len(starts) < len(spellings):
-        _name_merged(name, spellings, starts, notes)
+    levels = _Levels(keys.take(starts), texts.mended(spellings.take(starts), UNTIDY, clean_name))
+    runs = np.c_[starts, np.diff(starts, append=len(spellings))]
+    name_merged(name, (texts.as_list(spellings.slice(*run)) for run in runs[runs[:, 1] > 1]), notes)
     _name_slips(name, levels, notes)
     return levels
-
-
-def _name_merged(name: str, spellings: pa.Array, starts: np.ndarray, notes: Notes) -> None:
-    sizes = np.diff(starts, append=len(spellings))
-    bare = pc.replace_substring_regex(spellings, r"(\d)[.,]00?$", r"\1")
-    differs = texts.as_mask(pc.not_equal(bare, bare.take(np.repeat(starts, sizes))))
-    merged = np.flatnonzero(np.logical_or.reduceat(differs, starts))
-    if len(merged):
-        groups = (texts.as_list(spellings.slice(starts[j], sizes[j])) for j in merged[:_SHOWN])
-        shown = "; ".join(f"{listed(group[1:], 3)} as {quoted(group[0])}" for group in groups)
-        more = f"; and so for {len(merged) - _SHOWN:,} more levels" if len(merged) > _SHOWN else ""
-        notes.cautions.append(
-            f"{quoted(name)}: read {shown}{more}. "
-            "To keep such spellings apart, pass --spellings keep."
-        )
 
 
 def _name_slips(name: str, levels: _Levels, notes: Notes) -> None:

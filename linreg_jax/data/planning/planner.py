@@ -23,6 +23,7 @@ from linreg_jax.data.planning.levels import category
 from linreg_jax.data.planning.profiles import Profile, Sighting, presence, profile
 from linreg_jax.data.planning.survey import Survey, check_levels
 from linreg_jax.data.planning.tally import Tally
+from linreg_jax.data.reader import Selection
 from linreg_jax.data.schema import Column, Schema, columns_of
 
 MAX_UNASKED_LEVELS = 100
@@ -60,59 +61,67 @@ class Planner:
         self._unnamed = header.unnamed
         self._leading = set(itertools.takewhile({*self._unnamed, "index"}.__contains__, columns))
         self._intercept = request.intercept or bool(request.absorb)
-        categorical, dropped, absorbed = (
+        categorical, dropped, absorbed, self.keys = (
             [known_column(clean_name(name), columns) for name in names]
-            for names in (request.categorical, request.drop, request.absorb)
+            for names in (request.categorical, request.drop, request.absorb, request.keys)
         )
-        self.absorbed = tuple(dict.fromkeys(absorbed))
-        self.categorical = {*categorical, *absorbed}
-        self.targets = tuple(parse(text, columns) for text in request.targets)
-        self.weights = None if request.weights is None else parse(request.weights, columns)
+        self._absorbed = tuple(dict.fromkeys(absorbed))
+        self._categorical = {*categorical, *absorbed}
+        self._targets = tuple(parse(text, columns) for text in request.targets)
+        self._weights = None if request.weights is None else parse(request.weights, columns)
         features = [parse(text, columns) for text in request.features]
-        for formula, count in Counter(e.formula for e in (*features, *self.targets)).items():
+        for formula, count in Counter(e.formula for e in (*features, *self._targets)).items():
             if count > 1:
                 raise ValueError(f"{formula} is named twice among the features and the target.")
 
-        self.chooses = not features
-        roles = columns_of([*self.targets, self.weights])
+        self._chooses = not features
+        roles = columns_of([*self._targets, self._weights])
         if both := [name for name in absorbed if name in {*roles, *columns_of(features), *dropped}]:
             raise ValueError(
                 f"{quoted(both[0])} is absorbed, so it cannot also be a feature, the target, the "
                 "weights or dropped. Name it only once."
             )
-        self.named = {*roles, *columns_of(features), *self.categorical}
-        spare = {*header.pandas_index, *header.constant} - self.categorical
-        taken = {*roles, *spare, *absorbed}
+        self._named = {*roles, *columns_of(features), *self._categorical}
+        spare = {*header.pandas_index, *header.constant} - self._categorical
+        taken = {*roles, *spare, *absorbed, *self.keys}
         others = [Expression.of_column(c) for c in columns if c not in taken]
         unwanted = set(dropped)
         self._features = [f for f in features or others if f.name not in unwanted]
         self._formulas = {c: f.name for f in self._features if not f.is_column for c in f.columns}
         self._arithmetic = {*roles, *self._formulas}
-        self.needed = [*columns_of([*self._features, *self.targets, self.weights]), *self.absorbed]
-        if unused := sorted(self.categorical - set(self.needed)):
+        self._needed = [
+            *columns_of([*self._features, *self._targets, self._weights]),
+            *self._absorbed,
+        ]
+        if unused := sorted(self._categorical - {*self._needed, *self.keys}):
             raise ValueError(
                 f"--categorical names {listed(unused)}, which the model does not use. "
                 "Make it a feature with --feature and do not --drop it, or do not name it."
             )
 
-        if unfilled := sorted(set(header.unfilled) & set(self.needed)):
+        if unfilled := sorted(set(header.unfilled) & set(self._needed)):
             raise ValueError(
                 f"Over half the rows lack a value in the sparse {listed(unfilled, 3)}, whose fill "
                 "value is NaN. If that stands for 0, pass frame.fillna(0)."
             )
-        plain = set(self.needed) - self._arithmetic - self.categorical
-        self.sparse = [name for name in header.sparse if name in plain]
-        """The columns that are read together, as a sparse matrix."""
-        self.allowed = columns if self.chooses else None
-        """The columns that later files may have."""
+        plain = set(self._needed) - self._arithmetic - self._categorical - set(self.keys)
+        self._only_keys = set(self.keys) - set(self._needed)
+        self.selection = Selection(
+            names=[*self._needed, *sorted(self._only_keys)],
+            categories=self._categorical | self._only_keys,
+            sparse=[name for name in header.sparse if name in plain],
+            allowed=columns if self._chooses else None,
+        )
 
     def survey(self, batch: Batch, cells: Mapping[str, Cells]) -> Survey:
         """Find what `plan` needs to know of a batch."""
         survey = Survey()
         for name, column in cells.items():
+            if name in self._only_keys:
+                continue
             is_declared = column.declared == "category" and name not in self._arithmetic
-            is_named = name in self.named
-            if is_declared or name in self.categorical:
+            is_named = name in self._named
+            if is_declared or name in self._categorical:
                 survey.profiles[name] = presence(column)
             else:
                 survey.profiles[name] = profile(column, batch, is_named, self._may_be_index(name))
@@ -121,23 +130,25 @@ class Planner:
         return survey
 
     def _may_be_index(self, name: str) -> bool:
-        return name not in self.named and (name in self._leading or meanings.is_identifier(name))
+        return name not in self._named and (name in self._leading or meanings.is_identifier(name))
 
     def plan(self, survey: Survey, place: Callable[[Sighting], str]) -> Plan:
         if survey.rows == 0:
             raise ValueError("The table has no rows of data.")
         plan, counter = Plan(), self._row_counter(survey)
-        if index := [n for n in self._header.pandas_index if self.chooses and n not in self.named]:
+        if index := [
+            n for n in self._header.pandas_index if self._chooses and n not in self._named
+        ]:
             plan.decisions.append(f"Left out the index that pandas stored: {listed(index)}.")
         columns: dict[str, Column] = {}
-        sparse = set(self.sparse)
-        for name in self.needed:
+        sparse = set(self.selection.sparse)
+        for name in self._needed:
             if name in sparse:
                 columns[name] = Column(name, sparse=True)
                 continue
             profile = survey.profiles[name]
             kind = self._kind(name, profile)
-            if (total := profile.sightings.get("total")) and name not in self.categorical:
+            if (total := profile.sightings.get("total")) and name not in self._categorical:
                 raise ValueError(
                     f"{place(total)}: this looks like a row of totals, because it is labelled "
                     f"{quoted(total[2])}. Remove it or, if it is data, pass {quoted(name)} to "
@@ -146,7 +157,7 @@ class Planner:
             if name == counter:
                 plan.cautions.append(f"Left out {quoted(name)}: it counts the rows. {_WAY_IN}.")
             elif reason := self._reason_to_leave(name, survey):
-                if name in self.named:
+                if name in self._named:
                     raise ValueError(f"The column {quoted(name)} cannot be used: {reason}.")
                 if kind != "empty" or name not in self._unnamed:
                     plan.cautions.append(f"Left out {quoted(name)}: {reason}.")
@@ -168,18 +179,18 @@ class Planner:
         plan.schema = Schema(
             tuple(columns.values()),
             features,
-            self.targets,
-            self.weights,
+            self._targets,
+            self._weights,
             na,
             survey.decimal_commas,
-            self.absorbed,
+            self._absorbed,
         )
         return plan
 
     def _row_counter(self, survey: Survey) -> str | None:
         """Find a first column that only counts the rows, beside other features."""
         name = next((c for c in self._header.columns if c not in self._leading), "")
-        if name in self.named or name in self.sparse or name not in self.needed:
+        if name in self._named or name in self.selection.sparse or name not in self._needed:
             return None
         is_variable = self._header.has_header and re.fullmatch(r"x\d*", name)
         if is_variable or self._may_be_index(name):
@@ -195,7 +206,7 @@ class Planner:
             return "nested"
         if present == 0:
             return "empty"
-        if name in self.categorical:
+        if name in self._categorical:
             if name in self._arithmetic:
                 raise ValueError(
                     f"{quoted(name)} must be a number here, so it cannot be a category."
@@ -222,7 +233,7 @@ class Planner:
         kind = self._kind(name, profile := survey.profiles[name])
         if kind in ("empty", "nested"):
             return "it has no values" if kind == "empty" else "it holds neither numbers nor text"
-        if name in self.named:
+        if name in self._named:
             return None
         if kind == "date":
             return f"it holds dates. {_WAY_IN}"
@@ -247,14 +258,14 @@ class Planner:
     def _category(self, name: str, survey: Survey, has_baseline: bool, plan: Plan) -> Column:
         profile = survey.profiles[name]
         padded = profile.sightings.get("padded")
-        if padded and not profile.words and name not in self.categorical:
+        if padded and not profile.words and name not in self._categorical:
             plan.decisions.append(
                 f"{quoted(name)}: read as codes, since {quoted(padded[2])} has a leading zero. "
                 f"For one slope, pass --feature {quoted(f'1*{name}')}."
             )
         exact = profile.declared == "category" or self._reading.spellings == "keep"
         check_levels(name, len(tally := survey.levels.get(name, Tally())))
-        return category(name, tally, exact, has_baseline, name in self.absorbed, plan)
+        return category(name, tally, exact, has_baseline, name in self._absorbed, plan)
 
     def _number(
         self, name: str, profile: Profile, place: Callable[[Sighting], str], plan: Plan

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from linreg_jax.fitting.cross_validation import CrossValidation as CrossValidation
     from linreg_jax.fitting.cross_validation import cross_validate as cross_validate
     from linreg_jax.fitting.fit import fit as fit
+    from linreg_jax.fitting.group_models import GroupModels as GroupModels
+    from linreg_jax.fitting.groups import fit_groups as fit_groups
     from linreg_jax.fitting.model import Model as Model
     from linreg_jax.fitting.model import load as load
     from linreg_jax.fitting.sufficient import equivalent_rows as equivalent_rows
@@ -51,6 +53,8 @@ _MODULES = {
     "data.options": ["Reading"],
     "fitting.cross_validation": ["CrossValidation", "cross_validate"],
     "fitting.fit": ["fit"],
+    "fitting.group_models": ["GroupModels"],
+    "fitting.groups": ["fit_groups"],
     "fitting.model": ["Model", "load"],
     "data.notes": ["FitWarning"],
     "solvers.options": ["Descent", "Exact"],

@@ -91,6 +91,17 @@ def test_sweep(cli, write, tmp_path):
     assert "Every α diverged" in cli(*arguments[:-1], "30,40,50")[1]
 
 
+def test_a_fit_for_each_group(cli, write):
+    table = pd.read_csv(io.StringIO(TABLE)).assign(g=["b", "a"] * 29 + ["c", "c"])
+    arguments = "fit", write(table.to_csv(index=False)), "--target", "y", "--by", "g"
+    _, output, notes = cli(*arguments, "--json")
+    found = pd.DataFrame(json.loads(output, parse_constant=pytest.fail)).set_index("g")
+    assert_allclose(found.loc["a", "coefficient"], lstsq(X[1:58:2], Y[1:58:2]))
+    assert 'Marked 1 of 3 groups as too small or degenerate: "c"' in notes
+    assert "c: Too few rows" in cli(*arguments)[1]
+    assert "--by fits many" in cli(*arguments, "--save", "model.json")[2]
+
+
 def test_cross_validate(cli, write):
     _, output, _ = cli(
         "cross-validate", write(TABLE), "--target", "y", "--degree", "1,3", "--l2", "0,9", "--json"

@@ -124,6 +124,7 @@ results = [
     lj.fit(x[mine], y[mine], solver=lj.Descent(loss=lj.Huber(0.5))).theta,
     lj.fit(x[mine], y[mine], solver=lj.Descent(loss=lj.Quantile(0.9))).theta,
     lj.fit(*whole, solver=lj.Descent(loss=lj.Quantile(0.9))).theta,
+    lj.fit_groups(x[mine], y[mine], by=(np.arange(400) // 120)[mine]).table()["stderr"],
     [lj.fit(np.tile(x, (9, 1)), np.append(np.tile(y, 9)[1:], me // 2)).rows],
 ]
 assert sorted(lj.fit(x, y).sample(x[mine], y[mine]).y[:, 0]) == sorted(y)
@@ -158,6 +159,7 @@ except ConnectionError as error:
         lj.fit(X, Y, solver=lj.Descent(loss=lj.Huber(0.5))).theta,
         lj.fit(X, Y, solver=lj.Descent(loss=lj.Quantile(0.9))).theta,
         lj.fit(X[:396], Y[:396], solver=lj.Descent(loss=lj.Quantile(0.9))).theta,
+        lj.fit_groups(X, Y, by=np.arange(400) // 120).table()["stderr"],
         [2 * 3600],  # two processes hold copies, and the third differs in one value
     ]
     assert others == [first, first]

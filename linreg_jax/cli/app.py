@@ -71,6 +71,7 @@ def fit(
     robust: Annotated[
         bool, Option("--robust", help="Allow unequal variances (HC3 errors).")
     ] = False,
+    by: Annotated[str | None, Option(metavar="COL", help="Fit each group of rows.")] = None,
     level: options.Level = 0.95,
     save: Annotated[str | None, Option(metavar="MODEL", help="Save the model as JSON.")] = None,
     report: Annotated[str | None, Option(metavar="HTML", help="Write a page with plots.")] = None,
@@ -85,7 +86,12 @@ def fit(
 
     keywords = {"degree": degree, "intercept": intercept, "l1": l1, "l2": l2, "robust": robust}
     keywords |= columns.keywords(reading) | {"solver": solver.solver()}
-    fitting.fit(files, columns.y, keywords, level, save, report, json)
+    if by is None:
+        fitting.fit(files, columns.y, keywords, level, save, report, json)
+    elif save or report:
+        raise ValueError("--save and --report take one model, and --by fits many. Use --json.")
+    else:
+        fitting.fit_groups(files, columns.y, by, keywords, level, json)
 
 
 @app.command()

@@ -74,6 +74,22 @@ def _described(model: lj.Model, level: float) -> dict[str, Any]:
     }
 
 
+def fit_groups(
+    files: list[str], y: Any, by: str, keywords: dict[str, Any], level: float, as_json: bool
+) -> None:
+    check_level(level)
+    with console.working() as cautions:
+        models = lj.fit_groups(with_pipes_kept(files), y, by=by, **keywords)
+    console.note(dict.fromkeys([*map(printable, models.notes), *cautions]))
+    if as_json:
+        (name, labels), *others = models.table(level).items()
+        console.show_json(
+            {name: labels.astype(str) if labels.dtype.kind in "mM" else labels, **dict(others)}
+        )
+    else:
+        console.show(models.summary())
+
+
 def cross_validate(files: list[str], y: Any, keywords: dict[str, Any], as_json: bool) -> None:
     with console.working() as cautions:
         result = lj.cross_validate(with_pipes_kept(files), y, **keywords)

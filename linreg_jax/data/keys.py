@@ -5,6 +5,7 @@ a file that is sorted by its key is still read once.
 """
 
 import contextlib
+import itertools
 import re
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -43,10 +44,12 @@ class Codebook:
         first[places[::-1]] = np.arange(len(places) - 1, -1, -1)
         seen = np.argsort(first)[: np.count_nonzero(first < len(places))]
         present, known = distinct[seen], len(self._codes)
-        if present.dtype.kind in "iuf":
-            codes = [self._codes.setdefault(value, len(self._codes)) for value in present.tolist()]
-        else:
-            codes = list(map(self._code_of_text, present.astype(str).tolist()))
+        is_number = present.dtype.kind in "iuf"
+        items = (present if is_number else present.astype(str)).tolist()
+        look_up = (self._codes if is_number else self._spellings).get
+        codes = np.fromiter(map(look_up, items, itertools.repeat(-1)), np.intp, len(items))
+        new = np.flatnonzero(codes < 0)
+        codes[new] = [(self._add if is_number else self._add_text)(items[i]) for i in new.tolist()]
         if len(self._codes) > known:
             self._labels.append(
                 present[np.unique(codes, return_index=True)[1]][known - len(self) :]
@@ -58,12 +61,13 @@ class Codebook:
     def __len__(self) -> int:
         return len(self._codes)
 
-    def _code_of_text(self, spelling: str) -> int:
-        if (code := self._spellings.get(spelling)) is None:
-            text = spelling if self.exact else level_key(spelling)
-            identity = int(text) if _WHOLE.fullmatch(text) else text
-            code = self._spellings[spelling] = self._codes.setdefault(identity, len(self._codes))
-        return code
+    def _add(self, identity: Any) -> int:
+        return self._codes.setdefault(identity, len(self._codes))
+
+    def _add_text(self, spelling: str) -> int:
+        text = spelling if self.exact else level_key(spelling)
+        self._spellings[spelling] = self._add(int(text) if _WHOLE.fullmatch(text) else text)
+        return self._spellings[spelling]
 
     @property
     def labels(self) -> np.ndarray:

@@ -65,6 +65,8 @@ def open_source(
             raise ValueError("These moments have a baseline level, which needs an intercept.")
         return GivenMoments(x)
 
+    if isinstance(x, Source):
+        return x
     if isinstance(x, io.IOBase):
         raise ValueError("Pass a file's path, not the open file.")
 

@@ -126,16 +126,18 @@ def as_float(value: Any, dtype: np.dtype, name: str = "An argument") -> AnyArray
     return jax.tree.map(jnp.asarray, as_array(value, name).astype(dtype, copy=False))
 
 
-def as_features(x: Any) -> AnyArray:
+def as_features(x: Any, in_batches: bool = False) -> AnyArray:
     """Give the x of a pure function that needs only its products, and so may be sparse."""
     if not is_sparse_matrix(x):
         return x
-    entries = Entries.of(x)
+    entries = Entries.of(x, in_batches)
     return entries.with_values(as_array(entries.values, "x"))
 
 
 def with_ones(x: AnyArray, value: AnyArray = 1) -> AnyArray:
-    return x.with_ones() if isinstance(x, Entries) else jnp.insert(x, 0, value, axis=1)
+    if isinstance(x, Entries):
+        return x.with_ones()
+    return jnp.pad(x, ((0, 0), (1, 0)), constant_values=value)
 
 
 def as_columns(array: AnyArray) -> AnyArray:

@@ -190,8 +190,7 @@ def _task(
 ) -> tuple[_Task, tuple[int, ...]]:
     """Check the arguments. Also give the shape of θ."""
     loop.check_count("steps", steps, least=0)
-    with jax.ensure_compile_time_eval():  # so that the rows of a constant x can be measured
-        x = as_features(x)
+    x = as_features(x, in_batches=method.batch_size is not None)
     (data, targets), dtype = as_rows(x, y, weights), float_dtype(theta, x, y)
     rows, equivalent, varying = _rows(data, dtype, loss, method)
     if theta is None:
@@ -211,13 +210,12 @@ def _rows(
 
     Equivalent rows are used where that is exact and cheaper.
     """
-    (m, n), batched = data.x.shape, method.batch_size is not None
+    m, n = data.x.shape
     if isinstance(data.x, Entries):
-        x = data.x.with_rows_measured() if batched else data.x
-        data = data._replace(x=as_float(x, dtype).canonical())
+        data = data._replace(x=as_float(data.x, dtype).canonical())
     elif m > 2 * (n + 2):
         equivalent, varying = compress_rows(data, dtype)
-        needs_rows = batched or loss is not None
+        needs_rows = method.batch_size is not None or loss is not None
         return _even(float_rows(data, dtype)) if needs_rows else equivalent, equivalent, varying
     rows = _even(float_rows(data, dtype))
     return rows, rows, varying_columns(data)

@@ -32,19 +32,22 @@ class Entries:
     ndim = 2
 
     @classmethod
-    def of(cls, x: Any) -> "Entries":
+    def of(cls, x: Any, in_batches: bool = False) -> "Entries":
         """Take a matrix of JAX's or of SciPy's, in any format. A 1-D x is one column."""
         if x.ndim not in (1, 2):
             raise ValueError(f"x has the shape {x.shape}. Use vmap for a batch of sparse matrices.")
         shape = x.shape[0], x.shape[1] if x.ndim == 2 else 1
         if hasattr(x, "tocsr"):
             x = x.reshape(shape).tocoo() if hasattr(x, "tocoo") else x.tocsr().tocoo()
-            return cls(x.data, x.row.astype(np.int32), x.col.astype(np.int32), shape, shape[1])
-        if not hasattr(x, "indices") or not hasattr(x, "n_batch"):
+            values, places = x.data, (x.row.astype(np.int32), x.col.astype(np.int32))
+        elif hasattr(x, "n_batch"):
+            values, places = _listed(x)
+        else:
             raise ValueError(f"x is a {type(x).__name__}. JAX's sparse x must be a BCOO or a BCSR.")
-        longest = x.nse if x.n_batch == 1 and x.n_dense == 0 else shape[1]
-        values, rows, columns = _listed(x)
-        return cls(values, rows, columns, shape, min(longest, shape[1]))
+        longest = min(_longest_row(x), shape[1]) if in_batches else shape[1]
+        # Given constant places, XLA would spend minutes on sorting and summing them as it compiles.
+        rows, columns = jax.lax.optimization_barrier(places)
+        return cls(values, rows, columns, shape, longest)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -88,13 +91,6 @@ class Entries:
             self.longest_row + 1,
         )
 
-    def with_rows_measured(self) -> "Entries":
-        """Tighten `longest_row`, unless the entries' places are traced."""
-        if isinstance(self.rows, jax.core.Tracer):
-            return self
-        longest = int(np.bincount(self.rows, minlength=len(self))[: len(self)].max())
-        return dataclasses.replace(self, longest_row=min(self.longest_row, padded_size(longest)))
-
     @jax.jit
     def canonical(self) -> "Entries":
         """Sort by row and then by column, and add up the entries in each place."""
@@ -108,7 +104,7 @@ class Entries:
             self.columns,
             jnp.arange(size, dtype=jnp.int32),
         )
-        slots = jnp.insert(jnp.cumsum(_steps(rows, columns) != 0), 0, 0)
+        slots = jnp.pad(jnp.cumsum(_steps(rows, columns) != 0), (1, 0))
         return dataclasses.replace(
             self,
             values=jax.ops.segment_sum(self.values[order], slots, size),
@@ -140,15 +136,30 @@ def is_sparse_matrix(x: Any) -> bool:
 
 
 @jax.jit
-def _listed(x: Any) -> tuple[Array, Array, Array]:
-    """Give the values, rows and columns of a BCOO or a BCSR, whose padding may hold anything."""
-    x = x.to_bcoo() if hasattr(x, "to_bcoo") else x
-    x = x.update_layout(n_batch=0, n_dense=0)
-    sizes, indices = np.array([x.shape], np.int32), x.indices.astype(jnp.int32)
-    inside = jnp.all((indices < sizes) & (indices >= -sizes), axis=1)
-    rows, *columns = jnp.where(inside[:, None], indices % sizes, sizes).T
-    values = jnp.where(inside, x.data, jnp.zeros_like(x.data))
-    return values, rows, columns[0] if columns else (~inside).astype(jnp.int32)
+def _listed(x: Any) -> tuple[Array, tuple[Array, Array]]:
+    """Give the values and places of a BCOO or a BCSR, whose padding may hold anything."""
+    x = jax.lax.optimization_barrier(x)
+    x = (x.to_bcoo() if hasattr(x, "to_bcoo") else x).update_layout(n_batch=0, n_dense=0)
+    (m, n, *_), rows = (*x.shape, 1), x.indices[:, 0].astype(jnp.int32)
+    columns = x.indices[:, 1].astype(jnp.int32) if x.ndim == 2 else 0 * rows
+    rows, columns = rows + m * (rows < 0), columns + n * (columns < 0)
+    inside = (rows >= 0) & (rows < m) & (columns >= 0) & (columns < n)
+    places = jnp.where(inside, rows, m), jnp.where(inside, columns, n)
+    return jnp.where(inside, x.data, jnp.zeros_like(x.data)), places
+
+
+def _longest_row(x: Any) -> int:
+    """Bound the entries in a row. Traced places allow no bound but that of the layout."""
+    if hasattr(x, "row"):
+        counts = np.bincount(x.row)
+    elif x.n_batch or x.n_dense or isinstance(x.indices, jax.core.Tracer):
+        return x.shape[-1] if x.n_dense or x.n_batch == 2 else x.nse
+    elif hasattr(x, "indptr"):
+        counts = np.diff(np.asarray(x.indptr))
+    else:
+        rows = np.asarray(x.indices)[:, 0].astype(int)
+        counts = np.bincount(rows[rows < len(x)] % len(x))
+    return padded_size(int(counts.max(initial=1)))
 
 
 def _steps(rows: Array, columns: Array) -> Array:

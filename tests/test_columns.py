@@ -72,7 +72,7 @@ def test_times_of_day_and_doubtful_dates():
         lj.fit({"t": stamps, "y": [1.25, 0.75, 1.5]}, "y", features="t").theta, [0, 1], atol=1e-12
     )
     table = {"t": ["01/02/2024", "01/03/2024", "01/04/2024"], "y": [0, 1, 2]}
-    with pytest.raises(ValueError, match='row 1: the date "01/02/2024".*--dates'):
+    with pytest.raises(ValueError, match='row 1: the date "01/02/2024".*dates="dmy"'):
         lj.fit(table, "y", features="t")
     assert_allclose(lj.fit(table, "y", features="t", reading=lj.Reading(dates="mdy")).theta[1], 1)
     with pytest.raises(ValueError, match='row 3: "2023-02-30" in column "t" is not a date'):
@@ -132,7 +132,9 @@ def test_expressions_for_features_and_the_target():
         "a[0]",
         "print(a)",
         "a if a else b",
-        "a < b",
+        "a is b",
+        "max(a)",
+        "month(a + b)",
         "'a'",
         "a % 2",
         "log(a, 2)",

@@ -79,7 +79,8 @@ def test_absorbed_indicators_follow_the_features():
 @pytest.mark.parametrize(
     "role",
     [
-        {"features": ("a*worker",)},
+        {"features": ("a+worker",)},
+        {"features": ("worker",)},
         {"targets": ("worker",)},
         {"weights": "worker"},
         {"drop": ("worker",)},

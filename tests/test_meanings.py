@@ -91,15 +91,15 @@ def test_a_released_model_reads_declared_columns_as_it_did():
 
 def test_a_category_takes_no_arithmetic_but_has_products():
     frame = pd.DataFrame({"hr": pd.Categorical(GROUP), "x": X, "y": Y})
-    with pytest.raises(ValueError, match=r'"hr" is a category, so "hr\*x" cannot'):
-        lj.fit(frame, "y", features=["hr", "hr*x"])
+    with pytest.raises(ValueError, match=r'"hr" is a category, so "hr\+x" cannot'):
+        lj.fit(frame, "y", features=["hr", "hr+x"])
     assert "x*(hr=3)" in lj.fit(frame, "y", features=["x", "hr"], degree=2).names
     assert_allclose(lj.fit(frame, "hr", features="x").theta, lstsq(X, GROUP))
 
 
 def test_merged_spellings_are_named_and_can_be_kept_apart(write):
     path = write(pd.DataFrame({"g": ["mW", "MW", "kW", "W"] * 12, "y": Y}).to_csv(index=False))
-    with pytest.warns(lj.FitWarning, match='read "MW" as "mW".*--spellings keep'):
+    with pytest.warns(lj.FitWarning, match='read "MW" as "mW".*spellings="keep"'):
         assert len(lj.fit(path, "y").names) == 3
     assert_allclose(
         lj.fit(path, "y", reading=lj.Reading(spellings="keep")).predict(path), MEANS[GROUP]

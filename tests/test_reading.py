@@ -205,7 +205,7 @@ def test_the_way_out_of_an_ambiguity(write):
     for mark, slope in (".", 2), (",", 2000):
         assert_allclose(lj.fit(path, "price", reading=lj.Reading(decimal=mark)).theta[1], slope)
     path = write("0,1,2\n1.5,2,4\n2.5,1,3\n3.5,7,9\n4.5,2,2\n")
-    with pytest.raises(ValueError, match="--header or --no-header"):
+    with pytest.raises(ValueError, match=r"header=True\) or .*header=False"):
         lj.fit(path, "x3")
     assert lj.fit(path, "x3", reading=lj.Reading(header=False)).rows == 5
     assert lj.fit(path, "2").rows == 4

@@ -92,7 +92,7 @@ def test_the_missing_value_code_in_air_quality(data):
     with pytest.warns(lj.FitWarning) as caught:
         assert lj.fit(path, "C6H6(GT)").rows == 9357
     assert any(
-        '"C6H6(GT)" has -200' in str(w.message) and "--na=-200" in str(w.message) for w in caught
+        '"C6H6(GT)" has -200' in str(w.message) and 'na=["-200"]' in str(w.message) for w in caught
     )
     with pytest.raises(ValueError, match=r'over half. Missing: "NMHC\(GT\)"'):
         lj.fit(path, "C6H6(GT)", reading=lj.Reading(na="-200"))

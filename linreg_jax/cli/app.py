@@ -12,6 +12,7 @@ from typer import Argument, Option
 from linreg_jax import __version__
 from linreg_jax.cli import console, options, runtime
 from linreg_jax.cli.options import ColumnOptions, ReadingOptions, SolverOptions, with_groups
+from linreg_jax.data.messages import for_command_line
 
 app = typer.Typer(
     help="Linear regression by gradient descent, with no tuning.",
@@ -35,11 +36,12 @@ def _finish(*_: object, **__: object) -> None:
 
 @app.callback(result_callback=_finish)
 def _common(
+    context: typer.Context,
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    pass
+    context.with_resource(for_command_line())
 
 
 @app.command()

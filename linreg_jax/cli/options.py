@@ -82,13 +82,17 @@ class ColumnOptions:
         list[str] | None,
         Option(
             metavar="EXPR",
-            help="A column, or arithmetic such as frontage*depth. Repeat it for several. "
+            help="A column, or an expression such as age*town or age>40. Repeat it for several. "
             "By default all other columns are used.",
         ),
     ] = None
     drop: Annotated[list[str] | None, Option(metavar="COL", help="Leave this column out.")] = None
     categorical: Annotated[
         list[str] | None, Option(metavar="COL", help="Read this column's numbers as levels.")
+    ] = None
+    baseline: Annotated[
+        list[str] | None,
+        Option(metavar="COL=LEVEL", help="Measure a category's other levels against this one."),
     ] = None
     weights: Annotated[str | None, Option(metavar="EXPR", help="Weigh the rows by this.")] = None
 
@@ -98,6 +102,11 @@ class ColumnOptions:
 
     def keywords(self, reading: "ReadingOptions") -> dict[str, Any]:
         shared = {key: getattr(self, key) for key in ("drop", "categorical", "weights")}
+        if unpaired := [text for text in self.baseline or () if "=" not in text]:
+            raise ValueError(
+                f"--baseline is {unpaired[0]!r}. It takes COL=LEVEL, as in region=west."
+            )
+        shared["baseline"] = dict(text.split("=", 1) for text in self.baseline or ()) or None
         return {"features": self.feature, "reading": reading.reading(), **shared}
 
 

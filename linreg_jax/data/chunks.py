@@ -1,14 +1,13 @@
 """Encoded rows as the x, y and weights that are fitted."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from linreg_jax.core.sparse import Part, Split, indicators
+from linreg_jax.core.sparse import Part, Places, Split, indicators, with_values
 from linreg_jax.data.keys import Labels
-from linreg_jax.data.schema import Column, Schema
+from linreg_jax.data.schema import Schema
 
 _CHUNK_VALUES = 1 << 22
 
@@ -20,17 +19,24 @@ class Chunk(NamedTuple):
     weights: np.ndarray | None
 
 
+class Unseen(NamedTuple):
+    """The rows that are left out because the schema lacks their level of one category."""
+
+    rows: np.ndarray
+    first: int
+    text: str
+
+
 class Encoded(NamedTuple):
     """A batch's complete rows. A category is still one column, of its levels' numbers."""
 
     schema: Schema
     complete: np.ndarray
     """Marks those rows among all of the batch's."""
-    unseen: dict[str, np.ndarray]
-    """Marks, for each category, the rows that were left out for a level that the schema lacks."""
+    unseen: dict[str, Unseen]
     values: dict[str, np.ndarray]
     features: dict[int, np.ndarray]
-    """By their place in the schema. All the others are in `sparse`."""
+    """The numbers of each term that has any, by its place. Those of the others are in `sparse`."""
     sparse: Part | None
     targets: list[np.ndarray]
     weights: np.ndarray | None
@@ -49,39 +55,48 @@ class Encoded(NamedTuple):
     def _dense(self, rows: slice) -> np.ndarray:
         schema = self.schema
         x = np.empty((schema.width, rows.stop - rows.start))
-        for feature, values, j in zip(
-            schema.features, self.features.values(), schema.starts, strict=False
-        ):
-            if category := schema.category(feature):
-                levels = np.arange(category.has_baseline, len(category.levels))[:, None]
-                np.equal(values[rows], levels, out=x[j : j + len(levels)])
-            else:
-                x[j] = values[rows]
+        for j, (term, start) in enumerate(zip(schema.terms, schema.starts, strict=False)):
+            if not term.categories:
+                x[start] = self.features[j][rows]
+                continue
+            own = x[start : start + term.width]
+            columns = term.columns({c.name: self.values[c.name][rows] for c in term.categories})
+            np.equal(columns, np.arange(term.width)[:, None], out=own)
+            if term.has_numbers:
+                own *= self.features[j][rows]
         return x.T
 
     def _split(self, count: int) -> Split:
-        """Give the numbers, any sparse columns, and a part for each category, the absorbed last."""
-        schema, starts = self.schema, np.array(self.schema.starts[:-1])
-        categories = {j: schema.category(schema.features[j]) for j in self.features}
-        numeric = [j for j, category in categories.items() if not category]
+        """Give the numbers, any sparse columns, and a part for each term with categories.
+
+        The parts that are only indicators come last, and the absorbed last of all.
+        """
+        schema, terms, starts = self.schema, self.schema.terms, self.schema.starts
+        numeric = [j for j in self.features if not terms[j].categories]
         parts = [side_by_side([self.features[j] for j in numeric], count)]
-        places = [starts[numeric]]
+        places: list[Places] = [np.take(starts, numeric)]
+        with_levels = [j for j, term in enumerate(terms) if term.categories]
         if self.sparse is not None:
             parts.append(self.sparse)
-            places.append(np.delete(starts, list(self.features)))
-        absorbed = [schema.by_name[name] for name in schema.absorbed]
-        for category in (*filter(None, categories.values()), *absorbed):
-            parts.append(_indicators(self.values[category.name], category))
-        ends = itertools.accumulate((c.width for c in absorbed), initial=schema.width)
-        spans = (slice(*span) for span in (*schema.categories, *itertools.pairwise(ends)))
-        return Split(tuple(parts), (*places, *spans))
+            places.append(np.delete(starts[:-1], numeric + with_levels))
+        for j in sorted(with_levels, key=lambda j: not terms[j].has_numbers):
+            part = _indicators(terms[j].columns(self.values), terms[j].width)
+            if terms[j].has_numbers and part.nnz:
+                part = with_values(part, part.data * self.features[j])
+            parts.append(part)
+            places.append(slice(starts[j], starts[j + 1]))
+        start = schema.width
+        for name in schema.absorbed:
+            parts.append(indicators(self.values[name], width := schema.by_name[name].width))
+            places.append(slice(start, start := start + width))
+        return Split(tuple(parts), tuple(places))
 
 
 def side_by_side(columns: list[np.ndarray], count: int) -> np.ndarray:
     return np.array(columns, np.float64).reshape(len(columns), count).T
 
 
-def _indicators(codes: np.ndarray, category: Column) -> Part:
-    if category.width == 0:  # there is no column in which to store the baseline's 0
-        return Split.of(np.empty((len(codes), 0))).parts[0]
-    return indicators(codes, len(category.levels), category.has_baseline)
+def _indicators(columns: np.ndarray, width: int) -> Part:
+    if width == 0:  # there is no column in which to store the baseline's 0
+        return Split.of(np.empty((len(columns), 0))).parts[0]
+    return indicators(columns + 1, width + 1, has_baseline=True)

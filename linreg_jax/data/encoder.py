@@ -1,22 +1,21 @@
 """Turn a batch of cells into rows of numbers, as a schema says."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from linreg_jax.core.sparse import Part, Split
+from linreg_jax.data.cells import dates
 from linreg_jax.data.cells.column import Cells
 from linreg_jax.data.cells.levels import LevelIndex
-from linreg_jax.data.chunks import Encoded, side_by_side
-from linreg_jax.data.expressions import Expression
+from linreg_jax.data.chunks import Encoded, Unseen, side_by_side
 from linreg_jax.data.fragment import Batch
-from linreg_jax.data.messages import listed, quoted
+from linreg_jax.data.messages import listed, option, quoted
 from linreg_jax.data.reader import Selection
 from linreg_jax.data.schema import Column, Schema
-
-_NOT_FINITE = "is not a finite number. Correct it, or pass it to --na"
+from linreg_jax.data.terms import Term
 
 
 class Keys(NamedTuple):
@@ -30,16 +29,35 @@ class Encoder:
     def __init__(self, schema: Schema, keys: Keys = Keys(), is_final: bool = True) -> None:  # noqa: B008
         """Until the schema `is_final`, a word may only mean that it needs revising."""
         self.schema, self.keys, self._is_final = schema, keys, is_final
-        self._used = dict.fromkeys([*schema.by_name, *keys.names])
+        self._used = dict.fromkeys([*(c.source for c in schema.columns), *keys.names])
         self._indexes = {c.name: LevelIndex(c) for c in schema.columns if c.kind == "category"}
         sparse = set(schema.sparse_columns)
         self._columns = [column for column in schema.columns if column.name not in sparse]
-        self._features = {j: f for j, f in enumerate(schema.features) if f.columns[0] not in sparse}
+        self._terms = {
+            j: term
+            for j, term in enumerate(schema.terms)
+            if term.has_numbers and term.feature.columns[0] not in sparse
+        }
 
     @property
     def selection(self) -> Selection:
-        as_levels = {*self._indexes, *self._used.keys() - self.schema.by_name.keys()}
-        return Selection(list(self._used), as_levels, self.schema.sparse_columns)
+        as_numbers = {c.source for c in self.schema.columns if c.kind != "category"}
+        return Selection(
+            list(self._used), self._used.keys() - as_numbers, self.schema.sparse_columns
+        )
+
+    def with_derived(self, batch: Batch, cells: Mapping[str, Cells]) -> Mapping[str, Cells]:
+        """Add the columns that are made from others, such as month(sold)."""
+        derived = {}
+        for column in self._columns:
+            if column.derived:
+                function, source = column.derived
+                days = cells[source].days(column.date_order, column.first_year, local=True)
+                if (wrong := np.isnan(days) & ~cells[source].missing).any():
+                    index = int(wrong.argmax())
+                    raise _not_a_date(batch, index, cells[source].text(index), source)
+                derived[column.name] = Cells.of_numbers(dates.part_of(days, function))
+        return {**cells, **derived} if derived else cells
 
     def gaps(self, batch: Batch, cells: Mapping[str, Cells]) -> dict[str, np.ndarray]:
         """Mark the rows that lack a value, for each used column in which any does."""
@@ -60,13 +78,19 @@ class Encoder:
     def usable(
         self, batch: Batch, cells: Mapping[str, Cells]
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Mark the rows that lack no value and have some weight. Give also their weights."""
-        rows, expression = ~any_of(self.gaps(batch, cells), batch.size), self.schema.weights
+        """Mark the rows that lack no value and have some weight. Give also their weights.
+
+        The cells must include the derived ones.
+        """
+        rows, expression = (
+            ~any_of(self.gaps(batch, cells).values(), batch.size),
+            self.schema.weights,
+        )
         if expression is None:
             return rows, None
         own = (self.schema.by_name[name] for name in expression.columns)
         values = {c.name: self._numbers(batch, cells[c.name], c, rows) for c in own}
-        weights = _evaluate(batch, expression, values, rows)
+        weights = _evaluate(batch, Term(expression, ()), values, rows)
         if (weights < 0).any():
             place = batch.place(np.flatnonzero(rows)[(weights < 0).argmax()])
             raise ValueError(f"{place}: the weight {quoted(expression.name)} is negative.")
@@ -75,11 +99,14 @@ class Encoder:
 
     def encode(self, batch: Batch, cells: Mapping[str, Cells]) -> Encoded:
         """Encode the usable rows, but for those with a level that the schema lacks."""
+        cells = self.with_derived(batch, cells)
         usable, weights = self.usable(batch, cells)
         levels = {name: index.find(cells[name]) for name, index in self._indexes.items()}
-        marks = ((name, (numbers < 0) & usable) for name, numbers in levels.items())
-        unseen = {name: mask for name, mask in marks if mask.any()}
-        rows = usable & ~any_of(unseen, batch.size)
+        rows, unseen = usable, {}
+        for name, numbers in levels.items():
+            if (new := (numbers < 0) & usable).any():
+                unseen[name] = Unseen(new, index := int(new.argmax()), cells[name].text(index))
+                rows = rows & ~new
         if unseen and weights is not None:
             weights = weights[rows[usable]]
 
@@ -87,8 +114,10 @@ class Encoder:
         for column in self._columns:
             if column.kind != "category":
                 values[column.name] = self._numbers(batch, cells[column.name], column, rows)
-        features = {j: _evaluate(batch, f, values, rows) for j, f in self._features.items()}
-        targets = [_evaluate(batch, target, values, rows) for target in self.schema.targets]
+        features = {j: _evaluate(batch, term, values, rows) for j, term in self._terms.items()}
+        targets = [
+            _evaluate(batch, Term(target, ()), values, rows) for target in self.schema.targets
+        ]
         sparse = self._sparse(batch, cells, rows) if self.schema.sparse_columns else None
         if nested := [name for name in self.keys.names if cells[name].declared == "nested"]:
             raise ValueError(f"{quoted(nested[0])} holds neither numbers nor text to group by.")
@@ -98,30 +127,25 @@ class Encoder:
     def encode_known(self, batch: Batch, cells: Mapping[str, Cells]) -> Encoded:
         """Encode, and refuse a level that the schema lacks."""
         encoded = self.encode(batch, cells)
-        for name, rows in encoded.unseen.items():
+        for name, (_, index, text) in encoded.unseen.items():
             labels = listed(self.schema.by_name[name].labels)
             problem = f"is not a level that was fitted. Those are {labels}"
-            raise _refusal(
-                batch, index := int(rows.argmax()), cells[name].text(index), name, problem
-            )
+            raise _refusal(batch, index, text, name, problem)
         return encoded
 
     def _numbers(self, batch: Batch, cells: Cells, column: Column, rows: np.ndarray) -> np.ndarray:
-        if column.kind == "date":
-            values = cells.days(column.date_order, column.first_year)
-            problem = (
-                "is not a date, or its order is unclear. Write it as 2024-12-31, or see --dates"
-            )
-        else:
-            values, problem = cells.numbers, _NOT_FINITE
+        is_date = column.kind == "date"
+        values = cells.days(column.date_order, column.first_year) if is_date else cells.numbers
         values = _chosen(values, rows)
-        if (cells.bounds and column.kind == "number") or (finite := np.isfinite(values)).all():
+        if (cells.bounds and not is_date) or (finite := np.isfinite(values)).all():
             return values
-        wrong = ~finite if self._is_final or column.kind == "date" else np.isinf(values)
+        wrong = ~finite if self._is_final or is_date else np.isinf(values)
         if not wrong.any():
             return np.where(finite, values, 1.0)
         index = np.flatnonzero(rows)[wrong.argmax()]
-        raise _refusal(batch, index, cells.text(index), column.name, problem)
+        raise (_not_a_date if is_date else _not_finite)(
+            batch, index, cells.text(index), column.name
+        )
 
     def _sparse(self, batch: Batch, cells: Mapping[str, Cells], rows: np.ndarray) -> Part:
         names = self.schema.sparse_columns
@@ -132,12 +156,12 @@ class Encoder:
         if (infinite := np.isinf(matrix.data)).any():
             row, j = (places[infinite.argmax()] for places in matrix.tocoo().coords)
             text = str(matrix.data[infinite.argmax()])
-            raise _refusal(batch, np.flatnonzero(rows)[row], text, names[j], _NOT_FINITE)
+            raise _not_finite(batch, np.flatnonzero(rows)[row], text, names[j])
         return matrix
 
 
-def any_of(masks: Mapping[str, np.ndarray], size: int) -> np.ndarray:
-    return functools.reduce(np.logical_or, masks.values(), np.zeros(size, bool))
+def any_of(masks: Iterable[np.ndarray], size: int) -> np.ndarray:
+    return functools.reduce(np.logical_or, masks, np.zeros(size, bool))
 
 
 def _chosen(values: Part, rows: np.ndarray) -> Part:
@@ -148,18 +172,30 @@ def _refusal(batch: Batch, index: int, text: str, name: str, problem: str) -> Va
     return ValueError(f"{batch.place(index)}: {quoted(text)} in column {quoted(name)} {problem}.")
 
 
+def _not_finite(batch: Batch, index: int, text: str, name: str) -> ValueError:
+    problem = f"is not a finite number. Correct it, or pass {option('na', text)}"
+    return _refusal(batch, index, text, name, problem)
+
+
+def _not_a_date(batch: Batch, index: int, text: str, name: str) -> ValueError:
+    problem = "is not a date, or its order is unclear. Write it as 2024-12-31, or pass "
+    return _refusal(batch, index, text, name, problem + option("dates"))
+
+
 def _evaluate(
-    batch: Batch, expression: Expression, values: Mapping[str, np.ndarray], rows: np.ndarray
+    batch: Batch, term: Term, values: Mapping[str, np.ndarray], rows: np.ndarray
 ) -> np.ndarray:
+    expression = term.feature
     if expression.is_column:
         return values[expression.columns[0]]
     with np.errstate(all="ignore"):
-        result = expression.evaluate(values)
+        result = np.broadcast_to(term.numbers(values), np.count_nonzero(rows))
     if not (finite := np.isfinite(result)).all():
-        index = finite.argmin()
-        inputs = ", ".join(f"{name} is {values[name][index]:g}" for name in expression.columns)
+        index, levels = finite.argmin(), {category.name for category in term.categories}
+        inputs = (f"{n} is {values[n][index]:g}" for n in expression.columns if n not in levels)
         raise ValueError(
             f"{batch.place(np.flatnonzero(rows)[index])}: {quoted(expression.name)} is "
-            f"{result[index]} where {inputs}. Change the expression, or pass that value to --na."
+            f"{result[index]} where {', '.join(inputs)}. Change the expression, or pass that "
+            f"value to {option('na')}."
         )
     return result

@@ -35,7 +35,7 @@ class GuessedTable(Table):
         wanted = {*request.targets, *request.features, *request.absorb, *request.keys}
         reader = Reader(sources, reading, wanted)
         self._planner = Planner(request, reading, reader.header(gather))
-        self._keys = Keys(self._planner.keys, reading.spellings == "keep")
+        self._keys = Keys(self._planner.roles.keys, reading.spellings == "keep")
         super().__init__(reader, Encoder(Schema((), (), ()), self._keys), gather)
         self._merged = Survey()
         self._kept: list[Encoded] | None = None
@@ -79,7 +79,7 @@ class GuessedTable(Table):
         def profiled(batch: Batch, cells: dict[str, Cells]) -> Surveyed:
             return then(Surveyed(batch, cells, self._planner.survey(batch, cells)))
 
-        return self._reader.read(self._planner.selection, profiled)
+        return self._reader.read(self._planner.roles.selection, profiled)
 
     def _read_sample(self, sample: list[Surveyed]) -> bool:
         """Fill the sample, and tell whether that is the whole table."""
@@ -96,8 +96,9 @@ class GuessedTable(Table):
         batch, cells, found, _ = item
         survey = count_rows(batch, cells, self._encoder)
         if names := [column.name for column in self.schema.columns if column.kind == "category"]:
-            rows, _ = self._encoder.usable(batch, cells)
-            survey.levels = {name: Tally.of(cells[name], rows) for name in names}
+            variables = self._encoder.with_derived(batch, cells)
+            rows, _ = self._encoder.usable(batch, variables)
+            survey.levels = {name: Tally.of(variables[name], rows) for name in names}
         survey = dataclasses.replace(survey, profiles=found.profiles, declared=found.declared)
         return item._replace(survey=survey)
 

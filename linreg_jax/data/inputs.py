@@ -26,7 +26,7 @@ class Inputs:
             schema = dataclasses.replace(schema, columns=tuple(columns))
         self._schema, self._encoder = schema, Encoder(schema)
         reading = reading.also_missing(schema.na)
-        self._reader = Reader(sources, reading, schema.by_name, fitted=schema)
+        self._reader = Reader(sources, reading, self._encoder.selection.names, fitted=schema)
         self._incomplete = 0
         self._far: Counter[str] = Counter()
         self._first_far: dict[str, tuple[Batch, int, float]] = {}
@@ -34,15 +34,15 @@ class Inputs:
         self._first_unseen: dict[str, tuple[Batch, int, str]] = {}
 
     def __iter__(self) -> Iterator[Encoded]:
-        def encoded(batch: Batch, cells: dict[str, Cells]) -> tuple[Batch, Any, Encoded]:
-            return batch, cells, self._encoder.encode(batch, cells)
+        def encoded(batch: Batch, cells: dict[str, Cells]) -> tuple[Batch, Encoded]:
+            return batch, self._encoder.encode(batch, cells)
 
-        for batch, cells, rows in self._reader.read(self._encoder.selection, encoded):
-            self._incomplete += int((~rows.complete & ~any_of(rows.unseen, batch.size)).sum())
+        for batch, rows in self._reader.read(self._encoder.selection, encoded):
+            has_new_level = any_of((unseen.rows for unseen in rows.unseen.values()), batch.size)
+            self._incomplete += int((~rows.complete & ~has_new_level).sum())
             for name, unseen in rows.unseen.items():
-                self._unseen[name] += int(unseen.sum())
-                index = int(unseen.argmax())
-                self._first_unseen.setdefault(name, (batch, index, cells[name].text(index)))
+                self._unseen[name] += int(unseen.rows.sum())
+                self._first_unseen.setdefault(name, (batch, unseen.first, unseen.text))
             self._find_far(batch, rows)
             yield rows
 

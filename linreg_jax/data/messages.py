@@ -1,7 +1,57 @@
 """Wording that the messages share."""
 
+import contextlib
+import dataclasses
 import difflib
-from collections.abc import Sequence
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from linreg_jax.data.options import Reading
+
+_OF_READING = {field.name for field in dataclasses.fields(Reading)}
+_TAKE_LISTS = "features", "categorical", "drop", "absorb", "na"
+
+_on_command_line = False  # not a ContextVar, which the threads that read would not inherit
+
+
+@contextlib.contextmanager
+def for_command_line() -> Iterator[None]:
+    """Have messages name the command's options, and not Python's keywords."""
+    global _on_command_line
+    before, _on_command_line = _on_command_line, True
+    try:
+        yield
+    finally:
+        _on_command_line = before
+
+
+def option(name: str, value: object = None) -> str:
+    """Spell an option as its user would type it.
+
+    >>> print(option("drop"), option("na", "-9"), option("header", False))
+    drop= reading=Reading(na=["-9"]) reading=Reading(header=False)
+    >>> with for_command_line():
+    ...     print(option("drop"), option("na", "-9"), option("header", False))
+    --drop --na=-9 --no-header
+    """
+    if _on_command_line:
+        return _flag(name.replace("features", "feature").replace("_", "-"), value)
+    written = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+    written = f"[{written}]" if name in _TAKE_LISTS else written
+    if name in _OF_READING:
+        return f"reading=Reading({name}={'…' if value is None else written})"
+    return f"{name}={'' if value is None else written}"
+
+
+def _flag(name: str, value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return f"--no-{name}" if value is False else f"--{name}"
+    text = str(value)
+    if not re.fullmatch(r"[-+]?\w[-\w.]*", text):  # Windows knows only double quotes
+        text = shlex.quote(text) if set(text) & set('"$`\\!') else f'"{text}"'
+    return f"--{name}{'=' if str(value).startswith('-') else ' '}{text}"
 
 
 def quoted(text: str, limit: int = 80) -> str:

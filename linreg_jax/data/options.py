@@ -2,7 +2,7 @@
 
 import codecs
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -56,6 +56,8 @@ class Request:
     """Without one, the first category needs an indicator for every level."""
     absorb: tuple[str, ...] = ()
     """Categories whose effects are fitted, but which are not features."""
+    baseline: tuple[tuple[str, str], ...] = ()
+    """Categories, each with the level against which its others are measured."""
     keys: tuple[str, ...] = ()
     """Columns that label the rows. They are features only if they are named as such too."""
 
@@ -66,3 +68,11 @@ def as_names(names: Any) -> tuple[str, ...]:
         return ()
     several = isinstance(names, Iterable) and not isinstance(names, str)
     return tuple(map(str, names)) if several else (str(names),)
+
+
+def as_pairs(baseline: Any) -> tuple[tuple[str, str], ...]:
+    if baseline is not None and not isinstance(baseline, Mapping):
+        raise ValueError(
+            f'baseline is {baseline!r}. It takes a dict, such as {{"region": "west"}}.'
+        )
+    return tuple((str(name), str(level)) for name, level in (baseline or {}).items())

@@ -14,7 +14,7 @@ from linreg_jax.data.formats.files import open_file, rereadable
 from linreg_jax.data.formats.folders import partition_values, with_folders_listed
 from linreg_jax.data.formats.frames import Frame
 from linreg_jax.data.fragment import Batch, Fragment, Header, workers
-from linreg_jax.data.messages import listed, no_such_column
+from linreg_jax.data.messages import listed, no_such_column, option
 from linreg_jax.data.options import Reading
 from linreg_jax.data.pipeline import overlapped
 from linreg_jax.data.schema import Schema
@@ -168,6 +168,6 @@ def _match_columns(
         if extra := [name for name in fragment.names if name.casefold() not in known]:
             raise ValueError(
                 f"{fragment.label} has columns that the first file lacks: {listed(extra)}. "
-                "Name the features with --feature, or leave this file out."
+                f"Name the features with {option('features')}, or leave this file out."
             )
     return own

@@ -3,15 +3,17 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from linreg_jax.data.expressions import Expression
+from linreg_jax.data.terms import Term, terms_of
 
 MAX_TABLE_COLUMNS = 50_000
 MAX_LEVELS = 20_000_000
 MAX_DENSE_LEVELS = 256
-"""A category with more makes the rows sparse."""
+"""A category or a product of some with more makes the rows sparse."""
 
 _MAX_LISTED_FEATURES = 2048
 """An array with more is described as one matrix."""
@@ -44,10 +46,17 @@ class Column:
     """How many columns a matrix stands for."""
     sparse: bool = dataclasses.field(default=False, compare=False)
     """Whether it is mostly zeros, which x does not store."""
+    derived: tuple[str, str] | None = None
+    """A function such as "month", and the table's column from which it makes this one."""
+
+    @property
+    def source(self) -> str:
+        """The table's column from which it is read."""
+        return self.derived[1] if self.derived else self.name
 
     @property
     def width(self) -> int:
-        """How many columns of x it fills."""
+        """How many columns of x it fills by itself."""
         return (
             max(len(self.levels) - self.has_baseline, 0) if self.kind == "category" else self.size
         )
@@ -57,7 +66,7 @@ class Column:
 class Schema:
     columns: tuple[Column, ...]
     features: tuple[Expression, ...]
-    """A category stands for an indicator of each level but the first."""
+    """One that holds categories stands for several columns of x, as its `Term` says."""
     targets: tuple[Expression, ...]
     weights: Expression | None = None
     na: tuple[str, ...] = ()
@@ -80,14 +89,24 @@ class Schema:
     def by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle nothing that is only cached."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @functools.cached_property
+    def terms(self) -> list[Term]:
+        return terms_of(self.features, self.by_name, self.absorbed)
+
     def category(self, feature: Expression) -> Column | None:
+        """Give the category that a feature is, if it is no more than one."""
         column = self.by_name[feature.columns[0]]
-        return column if column.kind == "category" else None
+        return column if column.kind == "category" and feature.is_column else None
 
     @functools.cached_property
     def starts(self) -> list[int]:
         """Where each feature starts in x, and where the last one stops."""
-        return [0, *itertools.accumulate(self.by_name[f.columns[0]].width for f in self.features)]
+        widths = (t.width * self.by_name[t.feature.columns[0]].size for t in self.terms)
+        return [0, *itertools.accumulate(widths)]
 
     @property
     def width(self) -> int:
@@ -98,19 +117,16 @@ class Schema:
     def names(self) -> list[str]:
         """The name of each numeric feature."""
         names: list[str] = []
-        for feature in self.features:
-            column = self.by_name[feature.columns[0]]
-            if column.kind == "category":
-                names += map(f"{feature.name}=".__add__, column.labels[column.has_baseline :])
-            else:
-                names += _numbered("x", column.size) if column.kind == "matrix" else [feature.name]
+        for term in self.terms:
+            column = self.by_name[term.feature.columns[0]]
+            names += _numbered("x", column.size) if column.kind == "matrix" else term.names()
         return names
 
     @functools.cached_property
     def categories(self) -> tuple[tuple[int, int], ...]:
-        """The (start, stop) of each category's indicators among the numeric features."""
-        spans = zip(self.features, itertools.pairwise(self.starts), strict=True)
-        return tuple(span for feature, span in spans if self.category(feature))
+        """The (start, stop) of the indicators of each category, or product of only categories."""
+        spans = zip(self.terms, itertools.pairwise(self.starts), strict=True)
+        return tuple(span for term, span in spans if not term.has_numbers)
 
     @functools.cached_property
     def sparse_columns(self) -> list[str]:
@@ -121,8 +137,8 @@ class Schema:
     @functools.cached_property
     def is_sparse(self) -> bool:
         """Whether x is a `Split`."""
-        are_sparse = (c.sparse or len(c.levels) > MAX_DENSE_LEVELS for c in self.columns)
-        return bool(self.absorbed) or any(are_sparse)
+        has_many = any(math.prod(term.shape) > MAX_DENSE_LEVELS for term in self.terms)
+        return has_many or bool(self.absorbed) or any(column.sparse for column in self.columns)
 
     def with_roles(self, targets: tuple[Expression, ...], weights: Expression | None) -> "Schema":
         """Keep the features, and list a table's columns for them and these targets and weights."""

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from linreg_jax.data.expressions import clean_name
-from linreg_jax.data.messages import listed, quoted
+from linreg_jax.data.messages import listed, option, quoted
 from linreg_jax.data.notes import Notes
 
 
@@ -27,5 +27,5 @@ def name_merged(name: str, groups: Iterable[list[str]], notes: Notes) -> None:
         more = f"; and so for {len(merged) - 5:,} more levels" if len(merged) > 5 else ""
         notes.cautions.append(
             f"{quoted(name)}: read {shown}{more}. "
-            "To keep such spellings apart, pass --spellings keep."
+            f"To keep such spellings apart, pass {option('spellings', 'keep')}."
         )

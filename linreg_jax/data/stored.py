@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from linreg_jax.data.expressions import Expression
+from linreg_jax.data.expressions import DATE_PARTS, Expression
 from linreg_jax.data.schema import USUAL_FIRST_YEAR, Column, Schema, columns_of
 
 
@@ -57,8 +57,9 @@ def _column_to_json(column: Column) -> dict[str, Any]:
     fields = {field.name: getattr(column, field.name) for field in dataclasses.fields(column)}
     if column.kind != "matrix":
         del fields["size"]
-    if not column.sparse:
-        del fields["sparse"]
+    for rare in "sparse", "derived":
+        if not fields[rare]:
+            del fields[rare]
     if column.levels and column.labels == column.levels:
         del fields["labels"]
     elif column.levels and column.levels == _lower(column.labels):
@@ -100,9 +101,11 @@ def _column(fields: dict[str, Any]) -> Column:
     levels = lists["levels"] if "levels" in lists else _lower(lists["labels"])
     labels = lists.get("labels", levels)
     size = fields["size"] if kind == "matrix" else 1
-    is_known = re.fullmatch("(number|date|category|matrix) (dmy|mdy|)", f"{kind} {order}")
+    is_known = bool(re.fullmatch("(number|date|category|matrix) (dmy|mdy|)", f"{kind} {order}"))
     exact, first_year = fields.get("exact", False), fields.get("first_year", USUAL_FIRST_YEAR)
     are_whole = type(first_year) is type(size) is int and size > 0
+    derived = texts_from_json(fields["derived"]) if "derived" in fields else None
+    is_known = is_known and (derived is None or (len(derived) == 2 and derived[0] in DATE_PARTS))
     if not (is_known and are_whole and len(levels) == len(labels)):
         raise ValueError(f"the column {name!r} is not as described")
     bounds = fields["bounds"]
@@ -119,4 +122,5 @@ def _column(fields: dict[str, Any]) -> Column:
         first_year,
         size,
         bool(fields.get("sparse", False)),
+        derived,  # type: ignore[arg-type]
     )

@@ -14,7 +14,7 @@ from linreg_jax.data.options import Reading, Request
 from linreg_jax.data.planning.survey import Survey
 from linreg_jax.data.planning.totals import Totals
 from linreg_jax.data.reader import Gather, Reader
-from linreg_jax.data.schema import Schema
+from linreg_jax.data.schema import Schema, columns_of
 
 
 class Surveyed(NamedTuple):
@@ -82,7 +82,7 @@ def count_rows(batch: Batch, cells: dict[str, Cells], encoder: Encoder) -> Surve
     blank, gaps = int(batch.blank().sum()), encoder.gaps(batch, cells)
     survey = Survey(rows=batch.size - blank, blank=blank)
     if gaps:
-        survey.dropped = int(any_of(gaps, batch.size).sum()) - blank
+        survey.dropped = int(any_of(gaps.values(), batch.size).sum()) - blank
         survey.missing = {name: n for name, mask in gaps.items() if (n := int(mask.sum()) - blank)}
     return survey
 
@@ -92,10 +92,18 @@ def table_like(
 ) -> Table:
     """Open a table for a fitted schema's features. The request names its targets and weights."""
     schema = schema.with_roles(schema.targets, schema.weights)
-    reader = Reader(sources, reading, {*request.targets, *request.keys, *schema.by_name}, schema)
+    reader = Reader(
+        sources,
+        reading,
+        {*request.targets, *request.keys, *(c.source for c in schema.columns)},
+        schema,
+    )
     columns = reader.header(gather).columns
     targets = tuple(parse(text, columns) for text in request.targets)
     weights = None if request.weights is None else parse(request.weights, columns)
+    for name in columns_of([*targets, weights]):
+        if name not in schema.by_name:
+            known_column(name, columns)  # a date's part is known only if it was fitted
     keys = Keys(
         [known_column(clean_name(name), columns) for name in request.keys],
         reading.spellings == "keep",

@@ -1,6 +1,7 @@
 """Follow a model along one of the data's columns, with every feature that is made from it."""
 
 import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.messages import listed, quoted
+from linreg_jax.data.terms import Term
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.prediction import Interval
 from linreg_jax.fitting.sample import Sample
@@ -36,21 +38,25 @@ class Curves:
     def __init__(self, model: Model, sample: Sample) -> None:
         self._model, self._sample, self._schema = model, sample, model.design.schema
         self._places = {name: j for j, name in enumerate(self._schema.names)}
-        self._means = {name: values.mean() for name, values in sample.columns.items()}
         self._users = users_of_columns(model)
+        spans = itertools.starmap(range, itertools.pairwise(self._schema.starts))
+        self._spans = dict(zip(self._schema.terms, spans, strict=True))
+        self._columns = dict(sample.columns)
+        for term, span in self._spans.items():
+            if category := self._schema.category(term.feature):
+                numbers = np.arange(category.has_baseline, len(category.levels))
+                self._columns[category.name] = sample.x[:, span.start : span.stop] @ numbers
+        self._means = {name: self._mean(name) for name in self._columns if name in self._users}
         self._held = sample.x.mean(axis=0)
-        self.axes: dict[str, Axis] = {}
 
-        spans = iter(self._schema.categories)
-        for feature in self._schema.features:
-            if category := self._schema.category(feature):
-                self._add_category(feature.name, category.labels, *next(spans))
-                continue
-            self._hold(feature)
-            if self._is_alone(feature) and not self._is_of_one_known_column(feature):
-                self._add_feature(feature)
+        self.axes: dict[str, Axis] = {}
+        for term in self._schema.terms:
+            self._hold(term)
+            if self._moves_as_one(term):
+                self._add_feature(term.feature)
             else:
-                self.axes |= {n: self._column(n) for n in feature.columns if n not in self.axes}
+                names = (name for name in term.feature.columns if name not in self.axes)
+                self.axes |= {name: self._column(name) for name in names}
 
     def rows(self, axis: Axis, values: np.ndarray) -> np.ndarray:
         """Give the features at these values of the axis, with all else at its mean."""
@@ -101,18 +107,31 @@ class Curves:
 
         return max(self.axes.values(), key=effect)
 
-    def _is_alone(self, feature: Expression) -> bool:
-        return all(len(self._users[name]) == 1 for name in feature.columns)
+    def _moves_as_one(self, term: Term) -> bool:
+        """Tell whether a feature is an axis itself, as a*b is if no other holds a or b."""
+        names = term.feature.columns
+        is_alone = all(len(self._users[name]) == 1 for name in names)
+        is_of_one_known_column = len(names) == 1 and names[0] in self._means
+        return is_alone and not is_of_one_known_column and not term.categories
 
-    def _is_of_one_known_column(self, feature: Expression) -> bool:
-        return len(feature.columns) == 1 and feature.columns[0] in self._means
+    def _levels(self, name: str) -> tuple[str, ...]:
+        return self._schema.by_name[name].labels
 
-    def _hold(self, feature: Expression) -> None:
+    def _mean(self, name: str) -> np.ndarray:
+        """Give a column's mean, or each level's share, as one row."""
+        values, levels = self._columns[name], len(self._levels(name))
+        if levels:
+            return np.bincount(values.astype(int), minlength=levels)[None] / len(values)
+        return values.mean(keepdims=True)
+
+    def _hold(self, term: Term) -> None:
         """Take a feature at its columns' means, unless that is out of its range, as 1/x may be."""
-        if not feature.is_column and all(name in self._means for name in feature.columns):
-            seen = self._sample.x[:, j := self._places[feature.name]]
-            if not np.isnan(value := _evaluated(feature, self._means)):
-                self._held[j] = np.clip(value, seen.min(), seen.max())
+        if not term.feature.is_column and all(n in self._means for n in term.feature.columns):
+            span = slice(self._spans[term].start, self._spans[term].stop)
+            seen, (values,) = self._sample.x[:, span], _evaluated(term, self._means)
+            if not np.isnan(values).any():
+                low, high = (-np.inf, np.inf) if term.categories else (seen.min(), seen.max())
+                self._held[span] = np.clip(values, low, high)
 
     def _add_feature(self, feature: Expression) -> None:
         j = self._places[feature.name]
@@ -120,44 +139,36 @@ class Curves:
             feature.name, self._sample.x[:, j], [j], lambda v: v[:, None]
         )
 
-    def _add_category(self, name: str, levels: tuple[str, ...], start: int, stop: int) -> None:
-        numbers = np.arange(len(levels) - (stop - start), len(levels))
-        self.axes[name] = Axis(
-            name,
-            self._sample.x[:, start:stop] @ numbers,
-            list(range(start, stop)),
-            lambda values: values[:, None] == numbers,
-            levels=levels,
-        )
-
     def _column(self, name: str) -> Axis:
-        users = self._users[name]
-        if lacking := [n for feature in users for n in feature.columns if n not in self._means]:
+        users, levels = self._users[name], self._levels(name)
+        if lacking := [n for user in users for n in user.feature.columns if n not in self._means]:
             raise ValueError(
                 f"This curve needs the column {quoted(lacking[0])}. Pass the table, not an array."
             )
 
         def features(values: np.ndarray) -> np.ndarray:
-            def columns(feature: Expression) -> dict[str, Any]:
-                return {n: values if n == name else self._means[n] for n in feature.columns}
+            own = values[:, None] == np.arange(len(levels)) if levels else values
+            return np.hstack([_evaluated(user, self._means | {name: own}) for user in users])
 
-            return np.column_stack([_evaluated(user, columns(user)) for user in users])
-
-        moved = [self._places[feature.name] for feature in users]
+        moved = [j for user in users for j in self._spans[user]]
         is_date = self._schema.by_name[name].kind == "date"
-        return Axis(name, self._sample.columns[name], moved, features, is_date=is_date)
+        return Axis(name, self._columns[name], moved, features, levels=levels, is_date=is_date)
 
 
-def users_of_columns(model: Model) -> dict[str, list[Expression]]:
-    """Give, for each column of numbers or dates, the features that are made from it."""
-    schema, users = model.design.schema, defaultdict(list)
-    for feature in schema.features:
-        for name in () if schema.category(feature) else feature.columns:
-            users[name].append(feature)
+def users_of_columns(model: Model) -> dict[str, list[Term]]:
+    """Give, for each column, the terms that are made from it."""
+    users = defaultdict(list)
+    for term in model.design.schema.terms:
+        for name in term.feature.columns:
+            users[name].append(term)
     return dict(users)
 
 
-def _evaluated(feature: Expression, columns: dict[str, Any]) -> np.ndarray:
+def _evaluated(term: Term, columns: dict[str, Any]) -> np.ndarray:
+    """Give a term's columns of x. A category is given as each level's share in each row."""
     with np.errstate(all="ignore"):
-        values = feature.evaluate(columns)
-    return np.where(np.isfinite(values), values, np.nan)
+        values = np.reshape(term.numbers(columns), (-1, 1))
+    for category in term.categories:
+        values = values[:, :, None] * columns[category.name][:, None, :]
+        values = values.reshape(len(values), -1)
+    return np.where(np.isfinite(values), values, np.nan)[:, term.kept]

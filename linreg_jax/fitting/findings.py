@@ -6,7 +6,7 @@ import numpy as np
 
 from linreg_jax.core.arrays import EPS
 from linreg_jax.core.status import Status
-from linreg_jax.data.messages import counted, listed, quoted
+from linreg_jax.data.messages import counted, listed, option, quoted
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.job import Job
 from linreg_jax.solvers.directed import rounded_down
@@ -59,7 +59,7 @@ def about_leaks(job: Job, theta: np.ndarray, mean_square: np.ndarray) -> list[st
         names = listed([design.names[1 + column] for column in factor.columns[effects > 1e-5]])
         cautions.append(
             f"{quoted(design.targets[target])} is given exactly by {names}. If it was computed "
-            "from them, or they from it, leave them out with --drop."
+            f"from them, or they from it, leave them out with {option('drop')}."
         )
     return cautions
 

@@ -41,7 +41,8 @@ def fit(
         l2: The ridge penalty on them.
         solver: `Descent(...)`, which also takes another loss, or `Exact()`.
         robust: True, or "HC0" to "HC3", for standard errors that allow unequal variances.
-        **options: `weights`, and for a table `features`, `categorical`, `drop` and `reading`.
+        **options: `weights`, and for a table `features`, `categorical`, `baseline`, `drop` and
+            `reading`.
 
     >>> model = fit([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0])
     >>> model.theta.tolist(), model.predict([10.0]).tolist()

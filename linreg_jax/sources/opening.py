@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 from linreg_jax.core.moments import Moments
-from linreg_jax.data.options import Reading, Request, as_names
+from linreg_jax.data.options import Reading, Request, as_names, as_pairs
 from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
 from linreg_jax.sources import hosts
 from linreg_jax.sources.arrays import Arrays, Stream
@@ -23,6 +23,7 @@ class DataOptions(TypedDict, total=False):
     weights: Any
     features: Sequence[str] | None
     categorical: Sequence[str] | None
+    baseline: Mapping[str, Any] | None
     drop: Sequence[str] | None
     reading: Reading | None
 
@@ -74,6 +75,7 @@ def open_source(
     request = Request(
         features=as_names(options.get("features")),
         categorical=as_names(options.get("categorical")),
+        baseline=as_pairs(options.get("baseline")),
         drop=as_names(options.get("drop")),
         intercept=intercept,
     )
@@ -112,7 +114,7 @@ def open_like(
     schema: Schema, x: Data, y: Any, options: DataOptions, weights_may_lack: bool = False
 ) -> Source:
     """Open more data for a fitted schema, by default with the same target and weights."""
-    if any(options.get(key) for key in ("features", "categorical", "drop")):
+    if any(options.get(key) for key in ("features", "categorical", "baseline", "drop")):
         raise ValueError("The features are fixed already, so they cannot be chosen here.")
     if table_parts(x) is not None:
         reading, weights = options.get("reading") or Reading(), options.get("weights")

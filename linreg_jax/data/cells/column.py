@@ -28,6 +28,11 @@ class Cells:
     bounds: tuple[float, float] | None = None
     """The least and the greatest, if every cell is a finite number, which spares other checks."""
     distinct: tuple[pa.Array, np.ndarray] | None = None
+    _days: dict[tuple[object, ...], np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of_numbers(cls, numbers: np.ndarray) -> "Cells":
+        return cls(pa.array(numbers, from_pandas=True), numbers, np.isnan(numbers))
 
     @property
     def spellings(self) -> tuple[pa.Array, np.ndarray]:
@@ -43,7 +48,8 @@ class Cells:
         return texts.is_text(self.raw.type)
 
     def text(self, index: int) -> str:
-        return str(self.raw[int(index)].as_py()).strip()
+        value = self.raw[int(index)].as_py()
+        return str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
 
     def integers(self) -> np.ndarray | None:
         """Give the cells exactly if they are all plain integers, with any value for the missing."""
@@ -70,15 +76,24 @@ class Cells:
         labels = Labels(distinct.to_numpy(zero_copy_only=False), places, exact)
         return labels if rows.all() else labels.take(rows)
 
-    def days(self, order: str | None, first_year: int) -> np.ndarray:
-        """Count days since 1970. It is NaN where a cell is missing or is not a date."""
+    def days(self, order: str | None, first_year: int, local: bool = False) -> np.ndarray:
+        """Count days since 1970. It is NaN where a cell is missing or is not a date.
+
+        A time in another zone is taken to UTC, unless the `local` clock is wanted.
+        """
         if self.declared == "date":
-            return self.numbers
-        spellings, codes = self.spellings
-        present = np.unique(codes[~self.missing])
-        days = np.full(len(spellings), np.nan)
-        days[present] = dates.written_days(spellings.take(present), order, first_year)
-        return days[codes]
+            is_zoned = local and getattr(self.raw.type, "tz", None)
+            return dates.typed_days(pc.local_timestamp(self.raw)) if is_zoned else self.numbers
+        if (key := (order, first_year, local)) not in self._days:
+            spellings, codes = self.spellings
+            present = np.unique(codes[~self.missing])
+            written = spellings.take(present)
+            days = np.full(len(spellings), np.nan)
+            days[present] = dates.written_days(
+                dates.without_zones(written) if local else written, order, first_year
+            )
+            self._days[key] = days[codes]
+        return self._days[key]
 
 
 def distinct_spellings(

@@ -45,6 +45,22 @@ def typed_days(array: pa.Array) -> np.ndarray:
     return ticks.to_numpy(zero_copy_only=False) / _PER_DAY[array.type.unit]
 
 
+def part_of(days: np.ndarray, part: str) -> np.ndarray:
+    """Give the "year", the "month" from 1, the "weekday" from 0 for Monday, or the "hour"."""
+    hours = np.round(np.nan_to_num(days) * 86_400e3).astype(np.int64) // 3_600_000
+    if part in ("hour", "weekday"):
+        values = hours % 24 if part == "hour" else (hours // 24 + _EPOCH.weekday()) % 7
+    else:
+        months = hours.astype("datetime64[h]").astype("datetime64[M]").astype(np.int64)
+        values = months % 12 + 1 if part == "month" else months // 12 + _EPOCH.year
+    return np.where(np.isnan(days), np.nan, values)
+
+
+def without_zones(text: pa.Array) -> pa.Array:
+    zoned = r"(?i)(:\d\d(?:\.\d+)?(?: ?[ap]m)?) ?(?:z|utc|[-+]\d\d:?(?:\d\d)?)$"
+    return pc.replace_substring_regex(text, zoned, r"\1")
+
+
 def duration_days(cell: str) -> float:
     """Read a duration as Python writes it, or give NaN.
 

@@ -21,7 +21,7 @@ from linreg_jax.data.cells.column import (
 )
 from linreg_jax.data.cells.texts import among, as_type, is_text
 from linreg_jax.data.fragment import Batch
-from linreg_jax.data.messages import quoted
+from linreg_jax.data.messages import option, quoted
 from linreg_jax.data.options import Reading
 from linreg_jax.data.schema import Schema
 
@@ -97,7 +97,8 @@ class CellReader:
             if borrowed and (index := numbers.first_ambiguous(cells)) is not None:
                 self._assumed.append(
                     f"{self._label}: {quoted(cells[index])} in column {quoted(name)} was read with "
-                    f'the other columns\' decimal mark, "{usual}". If that is wrong, see --decimal.'
+                    f'the other columns\' decimal mark, "{usual}". If that is wrong, pass '
+                    f"{option('decimal', '.' if usual == ',' else ',')}."
                 )
         return marks
 
@@ -223,7 +224,7 @@ class CellReader:
         raise ValueError(
             f"{batch.place(marked[index].as_py())}: {quoted(cell)} in column {quoted(name)} is "
             "ambiguous: its separator may mark decimals or thousands. "
-            'Name the decimal mark with --decimal "." or --decimal ",".'
+            f"Name the decimal mark with {option('decimal', '.')} or {option('decimal', ',')}."
         )
 
 

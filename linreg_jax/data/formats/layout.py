@@ -8,7 +8,7 @@ from typing import NamedTuple
 from linreg_jax.data.cells.numbers import MISSING, looks_numeric, mostly_numeric
 from linreg_jax.data.expressions import clean_name
 from linreg_jax.data.fragment import check_width
-from linreg_jax.data.messages import counted, quoted
+from linreg_jax.data.messages import counted, option, quoted
 from linreg_jax.data.options import Reading
 
 _SAMPLE_CELLS = 20_000
@@ -66,7 +66,7 @@ def find_layout(
         if not has_header and shape.counts_columns(cells):
             raise ValueError(
                 f"{label}, row {first.first}: 0, 1, 2, … may be the columns' names, or data. "
-                "Pass --header or --no-header."
+                f"Pass {option('header', True)} or {option('header', False)}."
             )
     if not has_header:
         notes.append(f"{label} has no header, so its columns are x1 to x{width}.")

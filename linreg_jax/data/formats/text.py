@@ -18,7 +18,7 @@ import pyarrow.csv
 from linreg_jax.data.formats.layout import Line, find_layout, ragged
 from linreg_jax.data.formats.separators import BLANK, end_of_rows, find_separator, holds_rows, split
 from linreg_jax.data.fragment import Fragment, whole, workers
-from linreg_jax.data.messages import quoted
+from linreg_jax.data.messages import option, quoted
 from linreg_jax.data.options import Reading
 from linreg_jax.data.pipeline import overlapped
 
@@ -85,7 +85,7 @@ class TextFile(Fragment):
         except UnicodeError:
             raise ValueError(
                 f"{self.label} is not {self._encoding.removesuffix('-sig')} throughout. "
-                "Name its encoding, as in --encoding cp1252."
+                f"Name its encoding, as in {option('encoding', 'cp1252')}."
             ) from None
         except csv.Error:
             raise ValueError(

@@ -14,7 +14,7 @@ import python_calamine
 from linreg_jax.data.cells.numbers import cell_text
 from linreg_jax.data.formats.layout import Line, find_layout
 from linreg_jax.data.fragment import Fragment, batch_rows
-from linreg_jax.data.messages import listed, quoted
+from linreg_jax.data.messages import listed, option, quoted
 from linreg_jax.data.options import Reading
 
 MAX_UNPACKED_BYTES = 1 << 30
@@ -93,7 +93,8 @@ def _read_sheet(
             chosen, best = sheet, rows
         if found:
             break
-    note = f"{label}: read the sheet {quoted(chosen)} of {listed(names)}. See --sheet."
+    note = f"{label}: read the sheet {quoted(chosen)} of {listed(names)}."
+    note += f" For another, pass {option('sheet')}."
     return best, [note] if name is None and len(names) > 1 else []
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from linreg_jax.data.cells.dates import full_year
-from linreg_jax.data.messages import quoted
+from linreg_jax.data.messages import option, quoted
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.planning.profiles import Profile, Sighting
 from linreg_jax.data.schema import USUAL_FIRST_YEAR, Column
@@ -24,7 +24,8 @@ def date_column(
     if order is None and "either" in seen:
         raise ValueError(
             f"{place(seen['either'])}: the date {quoted(seen['either'][2])} in column "
-            f"{quoted(name)} may have its day or its month first. Pass --dates dmy or mdy."
+            f"{quoted(name)} may have its day or its month first. "
+            f"Pass {option('dates', 'dmy')} or {option('dates', 'mdy')}."
         )
     ranges = {int(k[4:]): days for k, days in profile.days.items() if k[:3] == (order or "dmy")}
     ends = list(ranges.pop(-1, ()))

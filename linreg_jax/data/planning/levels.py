@@ -1,5 +1,6 @@
 """A category's levels, from the spellings that were seen."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linreg_jax.data.cells import texts
-from linreg_jax.data.cells.levels import UNTIDY, level_keys
+from linreg_jax.data.cells.levels import UNTIDY, LevelIndex, level_keys
 from linreg_jax.data.expressions import clean_name
-from linreg_jax.data.messages import counted, listed, quoted
+from linreg_jax.data.messages import listed, option, quoted
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.planning.tally import Tally
 from linreg_jax.data.schema import Column
@@ -23,23 +24,30 @@ class _Levels(NamedTuple):
     labels: pa.Array
 
 
-def category(
-    name: str, tally: Tally, exact: bool, has_baseline: bool, absorbed: bool, notes: Notes
-) -> Column:
+def with_levels(column: Column, tally: Tally, notes: Notes) -> Column:
     """Make a level of each spelling if they are `exact`, and else of each group of alike ones."""
     values, counts = tally.counted()
     if values.type == pa.int64():
         found = _Levels(*2 * [pa.array(np.sort(values.to_numpy())).cast(pa.string())])
     else:
-        found = _exact(values) if exact else _merged(name, values, counts, notes)
+        found = _exact(values) if column.exact else _merged(column.name, values, counts, notes)
     labels = tuple(texts.as_list(found.labels))
     levels = labels if found.keys.equals(found.labels) else tuple(texts.as_list(found.keys))
-    if absorbed:
-        has_baseline = False
-        notes.decisions.append(f"{quoted(name)}: absorbed {counted(len(labels), 'level')}.")
-    else:
-        _describe(name, labels, counts.sum(), has_baseline, notes)
-    return Column(name, "category", levels, has_baseline, labels=labels, exact=exact)
+    return dataclasses.replace(column, levels=levels, labels=labels)
+
+
+def with_baseline(column: Column, spelling: str) -> Column:
+    """Put a level first."""
+    (j,) = LevelIndex(column).numbers(pa.array([spelling]))
+    if j < 0:
+        raise ValueError(
+            f"{option('baseline')} names {quoted(spelling)}, which is not a level of "
+            f"{quoted(column.name)} in the rows that are fitted. Those are {listed(column.labels)}."
+        )
+    levels, labels = (
+        (all_[j], *all_[:j], *all_[j + 1 :]) for all_ in (column.levels, column.labels)
+    )
+    return dataclasses.replace(column, levels=levels, labels=labels)
 
 
 def _in_order(
@@ -76,7 +84,8 @@ def _name_slips(name: str, levels: _Levels, notes: Notes) -> None:
     keys, labels = levels
     if errors := texts.as_list(labels.filter(texts.matching(labels, r"^#[A-Z/0]+[!?]$"))):
         notes.cautions.append(
-            f"{quoted(name)} has {listed(errors)} as a level. If that means missing, see --na."
+            f"{quoted(name)} has {listed(errors)} as a level. "
+            f"If that means missing, pass {option('na', errors[0])}."
         )
     if (bare := pc.utf8_trim(keys, ".,;:!'\"")).equals(keys):
         return
@@ -86,10 +95,9 @@ def _name_slips(name: str, levels: _Levels, notes: Notes) -> None:
         notes.cautions.append(f"{quoted(name)} has the levels {listed(twins)}. Is one a slip?")
 
 
-def _describe(
-    name: str, labels: tuple[str, ...], rows: int, has_baseline: bool, notes: Notes
-) -> None:
-    if not has_baseline:
+def describe(column: Column, rows: int, notes: Notes) -> None:
+    name, labels = column.name, column.labels
+    if not column.has_baseline:
         notes.decisions.append(f"{quoted(name)}: a category, with a term for each level.")
     elif len(labels) == 1:
         notes.cautions.append(

@@ -2,34 +2,32 @@
 
 import dataclasses
 import itertools
+import math
 import re
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import pyarrow as pa
 
 from linreg_jax.data.cells import dates
 from linreg_jax.data.cells.column import Cells
 from linreg_jax.data.cells.levels import level_keys
-from linreg_jax.data.cells.numbers import DURATION, TRUTH, looks_numeric
-from linreg_jax.data.expressions import Expression, clean_name, known_column, parse
+from linreg_jax.data.cells.numbers import looks_numeric
+from linreg_jax.data.expressions import Expression
 from linreg_jax.data.fragment import Batch, Header
-from linreg_jax.data.messages import counted, listed, quoted
+from linreg_jax.data.messages import counted, listed, option, quoted
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading, Request
 from linreg_jax.data.planning import meanings
 from linreg_jax.data.planning.date_columns import date_column
-from linreg_jax.data.planning.levels import category
+from linreg_jax.data.planning.levels import describe, with_baseline, with_levels
+from linreg_jax.data.planning.number_columns import number_column
 from linreg_jax.data.planning.profiles import Profile, Sighting, presence, profile
+from linreg_jax.data.planning.roles import Roles
 from linreg_jax.data.planning.survey import Survey, check_levels
 from linreg_jax.data.planning.tally import Tally
-from linreg_jax.data.reader import Selection
-from linreg_jax.data.schema import Column, Schema, columns_of
+from linreg_jax.data.schema import Column, Schema
 
 MAX_UNASKED_LEVELS = 100
-
-_WAY_IN = "Name it with --feature to use it"
-_UNIT_MEANINGS = {"%": "12% as 0.12", TRUTH: "true as 1 and false as 0", DURATION: "as days"}
 
 
 @dataclasses.dataclass
@@ -54,193 +52,163 @@ def _without_levels(schema: Schema) -> list[tuple[object, ...]]:
 
 
 class Planner:
-    """Holds the user's request, checked against the table's columns."""
-
     def __init__(self, request: Request, reading: Reading, header: Header) -> None:
-        self._reading, self._header, columns = reading, header, header.columns
-        self._unnamed = header.unnamed
-        self._leading = set(itertools.takewhile({*self._unnamed, "index"}.__contains__, columns))
-        self._intercept = request.intercept or bool(request.absorb)
-        categorical, dropped, absorbed, self.keys = (
-            [known_column(clean_name(name), columns) for name in names]
-            for names in (request.categorical, request.drop, request.absorb, request.keys)
-        )
-        self._absorbed = tuple(dict.fromkeys(absorbed))
-        self._categorical = {*categorical, *absorbed}
-        self._targets = tuple(parse(text, columns) for text in request.targets)
-        self._weights = None if request.weights is None else parse(request.weights, columns)
-        features = [parse(text, columns) for text in request.features]
-        for formula, count in Counter(e.formula for e in (*features, *self._targets)).items():
-            if count > 1:
-                raise ValueError(f"{formula} is named twice among the features and the target.")
-
-        self._chooses = not features
-        roles = columns_of([*self._targets, self._weights])
-        if both := [name for name in absorbed if name in {*roles, *columns_of(features), *dropped}]:
-            raise ValueError(
-                f"{quoted(both[0])} is absorbed, so it cannot also be a feature, the target, the "
-                "weights or dropped. Name it only once."
-            )
-        self._named = {*roles, *columns_of(features), *self._categorical}
-        spare = {*header.pandas_index, *header.constant} - self._categorical
-        taken = {*roles, *spare, *absorbed, *self.keys}
-        others = [Expression.of_column(c) for c in columns if c not in taken]
-        unwanted = set(dropped)
-        self._features = [f for f in features or others if f.name not in unwanted]
-        self._formulas = {c: f.name for f in self._features if not f.is_column for c in f.columns}
-        self._arithmetic = {*roles, *self._formulas}
-        self._needed = [
-            *columns_of([*self._features, *self._targets, self._weights]),
-            *self._absorbed,
-        ]
-        if unused := sorted(self._categorical - {*self._needed, *self.keys}):
-            raise ValueError(
-                f"--categorical names {listed(unused)}, which the model does not use. "
-                "Make it a feature with --feature and do not --drop it, or do not name it."
-            )
-
-        if unfilled := sorted(set(header.unfilled) & set(self._needed)):
-            raise ValueError(
-                f"Over half the rows lack a value in the sparse {listed(unfilled, 3)}, whose fill "
-                "value is NaN. If that stands for 0, pass frame.fillna(0)."
-            )
-        plain = set(self._needed) - self._arithmetic - self._categorical - set(self.keys)
-        self._only_keys = set(self.keys) - set(self._needed)
-        self.selection = Selection(
-            names=[*self._needed, *sorted(self._only_keys)],
-            categories=self._categorical | self._only_keys,
-            sparse=[name for name in header.sparse if name in plain],
-            allowed=columns if self._chooses else None,
-        )
+        self._reading, self._header = reading, header
+        self.roles = Roles(request, header)
+        self._has_intercept = request.intercept or bool(request.absorb)
+        is_spare = {*header.unnamed, "index"}.__contains__
+        self._leading = set(itertools.takewhile(is_spare, header.columns))
+        self._sparse = set(self.roles.selection.sparse)
 
     def survey(self, batch: Batch, cells: Mapping[str, Cells]) -> Survey:
         """Find what `plan` needs to know of a batch."""
-        survey = Survey()
+        survey, roles = Survey(), self.roles
         for name, column in cells.items():
-            if name in self._only_keys:
-                continue
-            is_declared = column.declared == "category" and name not in self._arithmetic
-            is_named = name in self._named
-            if is_declared or name in self._categorical:
+            is_named = name in roles.named
+            may_be_levels = name not in roles.amounts and name not in roles.dates
+            is_declared = column.declared == "category" and may_be_levels
+            if is_declared or (name in roles.selection.categories and may_be_levels):
                 survey.profiles[name] = presence(column)
             else:
-                survey.profiles[name] = profile(column, batch, is_named, self._may_be_index(name))
-            if is_declared and not is_named:
+                may_be_index = self._may_be_index(name)
+                survey.profiles[name] = profile(name, column, batch, is_named, may_be_index)
+            if is_declared and not is_named and name not in roles.keys:
                 survey.declared[name] = Tally.of(column, ~column.missing)
         return survey
-
-    def _may_be_index(self, name: str) -> bool:
-        return name not in self._named and (name in self._leading or meanings.is_identifier(name))
 
     def plan(self, survey: Survey, place: Callable[[Sighting], str]) -> Plan:
         if survey.rows == 0:
             raise ValueError("The table has no rows of data.")
-        plan, counter = Plan(), self._row_counter(survey)
+        plan, roles = Plan(), self.roles
         if index := [
-            n for n in self._header.pandas_index if self._chooses and n not in self._named
+            n for n in self._header.pandas_index if roles.chooses and n not in roles.named
         ]:
             plan.decisions.append(f"Left out the index that pandas stored: {listed(index)}.")
-        columns: dict[str, Column] = {}
-        sparse = set(self.selection.sparse)
-        for name in self._needed:
-            if name in sparse:
-                columns[name] = Column(name, sparse=True)
-                continue
-            profile = survey.profiles[name]
-            kind = self._kind(name, profile)
-            if (total := profile.sightings.get("total")) and name not in self._categorical:
-                raise ValueError(
-                    f"{place(total)}: this looks like a row of totals, because it is labelled "
-                    f"{quoted(total[2])}. Remove it or, if it is data, pass {quoted(name)} to "
-                    "--categorical or --drop."
-                )
-            if name == counter:
-                plan.cautions.append(f"Left out {quoted(name)}: it counts the rows. {_WAY_IN}.")
-            elif reason := self._reason_to_leave(name, survey):
-                if name in self._named:
-                    raise ValueError(f"The column {quoted(name)} cannot be used: {reason}.")
-                if kind != "empty" or name not in self._unnamed:
-                    plan.cautions.append(f"Left out {quoted(name)}: {reason}.")
-            elif kind == "category":
-                has_baseline = self._intercept or any(
-                    c.kind == "category" for c in columns.values()
-                )
-                columns[name] = self._category(name, survey, has_baseline, plan)
-            elif kind == "date":
-                columns[name], plan.short_years[name] = date_column(
-                    name, profile, self._reading.dates, place, plan
-                )
-            else:
-                columns[name] = self._number(name, profile, place, plan)
-        features = tuple(f for f in self._features if all(name in columns for name in f.columns))
+        kinds = self._kinds(survey, place, plan)
+        features = tuple(f for f in roles.features if all(name in kinds for name in f.columns))
         if not features:
             raise ValueError(" ".join(["No column is left to use as a feature.", *plan.cautions]))
-        na = tuple(map(str, self._reading.na))
+
+        without_baseline = {*roles.absorbed, *self._in_place_of_intercept(features, kinds)}
+        columns = []
+        for name, kind in kinds.items():
+            if name in self._sparse:
+                column = Column(name, sparse=True)
+            elif name in roles.derived:
+                column = self._date_part(name, survey, place, plan)
+            elif kind == "date":
+                column = self._date(name, survey, place, plan)
+            elif kind == "number":
+                may_be_codes = name not in roles.amounts
+                column = number_column(name, survey.profiles[name], may_be_codes, place, plan)
+            else:
+                column = Column(name)
+            if kind == "category":
+                column = self._category(column, name not in without_baseline, survey, plan)
+            columns.append(column)
         plan.schema = Schema(
-            tuple(columns.values()),
+            tuple(columns),
             features,
-            self._targets,
-            self._weights,
-            na,
+            roles.targets,
+            roles.weights,
+            tuple(map(str, self._reading.na)),
             survey.decimal_commas,
-            self._absorbed,
+            roles.absorbed,
         )
+        for term in plan.schema.terms:
+            check_levels(term.feature.name, math.prod(term.shape))
         return plan
 
-    def _row_counter(self, survey: Survey) -> str | None:
-        """Find a first column that only counts the rows, beside other features."""
-        name = next((c for c in self._header.columns if c not in self._leading), "")
-        if name in self._named or name in self.selection.sparse or name not in self._needed:
-            return None
-        is_variable = self._header.has_header and re.fullmatch(r"x\d*", name)
-        if is_variable or self._may_be_index(name):
-            return None
-        others = (f.name for f in self._features if f.name != name)
-        left_out = (c in survey.profiles and self._reason_to_leave(c, survey) for c in others)
-        counts = meanings.counts_rows(name, survey.profiles[name])
-        return name if counts and not all(left_out) else None
+    def _kinds(
+        self, survey: Survey, place: Callable[[Sighting], str], plan: Plan
+    ) -> dict[str, str]:
+        """Give the kind of each variable that is used, and say why the others are not."""
+        kinds, counter = {}, self._row_counter(survey)
+        for name in self.roles.variables:
+            if name in self._sparse or name in self.roles.derived:
+                kinds[name] = "category" if self._is_categorical(name) else "number"
+                continue
+            kind = self._kind(name, survey.profiles[name])
+            total = survey.profiles[name].sightings.get("total")
+            if total and name not in self.roles.categorical:
+                raise ValueError(
+                    f"{place(total)}: this looks like a row of totals, because it is labelled "
+                    f"{quoted(total[2])}. Remove it or, if it is data, pass "
+                    f"{option('categorical', name)} or {option('drop', name)}."
+                )
+            if name == counter:
+                plan.cautions.append(f"Left out {quoted(name)}: it counts the rows. {_way_in()}.")
+            elif not (reason := self._reason_to_leave(name, survey)):
+                kinds[name] = kind
+            elif name in self.roles.named:
+                raise ValueError(f"The column {quoted(name)} cannot be used: {reason}.")
+            elif kind != "empty" or name not in self._header.unnamed:
+                plan.cautions.append(f"Left out {quoted(name)}: {reason}.")
+        return kinds
+
+    def _is_categorical(self, name: str) -> bool:
+        if name in self.roles.categorical and name in self.roles.formulas:
+            raise self._arithmetic_refused(name)
+        if name in self.roles.categorical and name in self.roles.amounts:
+            raise ValueError(f"{quoted(name)} must be a number here, so it cannot be a category.")
+        return name in self.roles.categorical
+
+    def _arithmetic_refused(self, name: str) -> ValueError:
+        return ValueError(
+            f"{quoted(name)} is a category, so {quoted(self.roles.formulas[name])} cannot do "
+            f"arithmetic on it. It can only multiply other columns, as in {quoted(f'x*{name}')}. "
+            "If its levels are amounts, convert it to numbers in the table."
+        )
 
     def _kind(self, name: str, profile: Profile) -> str:
-        present = profile.numbers + profile.words
         if profile.declared == "nested":
             return "nested"
-        if present == 0:
+        if profile.numbers + profile.words == 0:
             return "empty"
-        if name in self._categorical:
-            if name in self._arithmetic:
-                raise ValueError(
-                    f"{quoted(name)} must be a number here, so it cannot be a category."
-                )
+        if self._is_categorical(name):
             return "category"
-        if profile.declared == "category" and name in self._formulas:
-            raise ValueError(
-                f"{quoted(name)} is a category, so {quoted(self._formulas[name])} cannot do "
-                "arithmetic on it. For its products with a column, name both as features and pass "
-                "--degree 2. If its levels are amounts, convert it to numbers in the table."
-            )
-        if profile.declared == "category":
-            return "number" if name in self._arithmetic else "category"
-        if profile.declared == "date" or 2 * profile.dates > present:
+        if profile.holds_dates and profile.declared != "category":
             return "date"
         words = [text for text in profile.spellings if not looks_numeric(text)]
         # A few marks such as "-" or "<5" stand in for numbers, however often they occur.
         marks = profile.numbers and len(words) <= 2 and not any(map(str.isalpha, "".join(words)))
-        is_text = 2 * profile.words > present and not marks
-        is_category = is_text or (not profile.words and meanings.holds_codes(name, profile))
-        return "category" if is_category and name not in self._arithmetic else "number"
+        is_text = profile.words > profile.numbers and not marks
+        is_declared = profile.declared == "category"
+        if name in self.roles.formulas and (is_declared or not profile.numbers):
+            raise self._arithmetic_refused(name)
+        are_codes = not profile.words and meanings.holds_codes(name, profile)
+        is_category = is_declared or is_text or are_codes
+        return "category" if is_category and name not in self.roles.amounts else "number"
+
+    def _may_be_index(self, name: str) -> bool:
+        is_suspect = name in self._leading or meanings.is_identifier(name)
+        return is_suspect and name not in self.roles.named
+
+    def _row_counter(self, survey: Survey) -> str | None:
+        """Find a first column that only counts the rows, beside other features."""
+        name = next((c for c in self._header.columns if c not in self._leading), "")
+        if name in self.roles.named or name in self._sparse or name not in self.roles.variables:
+            return None
+        is_variable = self._header.has_header and re.fullmatch(r"x\d*", name)
+        if is_variable or self._may_be_index(name):
+            return None
+        others = (f.name for f in self.roles.features if f.name != name)
+        left_out = (c in survey.profiles and self._reason_to_leave(c, survey) for c in others)
+        counts = meanings.counts_rows(name, survey.profiles[name])
+        return name if counts and not all(left_out) else None
 
     def _reason_to_leave(self, name: str, survey: Survey) -> str | None:
         kind = self._kind(name, profile := survey.profiles[name])
         if kind in ("empty", "nested"):
             return "it has no values" if kind == "empty" else "it holds neither numbers nor text"
-        if name in self._named:
+        if name in self.roles.named:
             return None
         if kind == "date":
-            return f"it holds dates. {_WAY_IN}"
+            return f"it holds dates. {_way_in()}"
+        is_unnamed = name in self._header.unnamed
         is_index = self._may_be_index(name) and profile.whole and name not in survey.declared
-        if is_index and (kind == "number" or name not in self._unnamed):
-            what = "unnamed index" if name in self._unnamed else "identifier"
-            return f"it is an {what}. {_WAY_IN}"
+        if is_index and (kind == "number" or not is_unnamed):
+            return f"it is an {'unnamed index' if is_unnamed else 'identifier'}. {_way_in()}"
         if kind != "category":
             return None
         if name in survey.declared:
@@ -249,65 +217,72 @@ class Planner:
             what = "text" if profile.words else "a code"
             levels = len(level_keys(pa.array(profile.spellings, pa.string())).unique())
             if levels > MAX_UNASKED_LEVELS:
-                return f"it is {what} with over {MAX_UNASKED_LEVELS} levels. {_WAY_IN}"
+                return f"it is {what} with over {MAX_UNASKED_LEVELS} levels. {_way_in()}"
         present = profile.numbers + profile.words
         if levels > max(present / 2, 5) or levels == present > 2:
-            return f"it is {what} with {levels:,} levels in {present:,} rows. {_WAY_IN}"
+            return f"it is {what} with {levels:,} levels in {present:,} rows. {_way_in()}"
         return None
 
-    def _category(self, name: str, survey: Survey, has_baseline: bool, plan: Plan) -> Column:
-        profile = survey.profiles[name]
+    def _in_place_of_intercept(
+        self, features: Sequence[Expression], kinds: Mapping[str, str]
+    ) -> tuple[str, ...]:
+        """Without an intercept, find the category that needs an indicator for every level."""
+        only_levels = [f for f in features if all(kinds[c] == "category" for c in f.columns)]
+        if self._has_intercept or not only_levels:
+            return ()
+        return min((feature.columns for feature in only_levels), key=len)[:1]
+
+    def _date(
+        self, name: str, survey: Survey, place: Callable[[Sighting], str], plan: Plan
+    ) -> Column:
+        order = self._reading.dates
+        column, plan.short_years[name] = date_column(
+            name, survey.profiles[name], order, place, plan
+        )
+        return column
+
+    def _date_part(
+        self, name: str, survey: Survey, place: Callable[[Sighting], str], plan: Plan
+    ) -> Column:
+        _, source = derived = self.roles.derived[name]
+        if not survey.profiles[source].holds_dates:
+            raise ValueError(
+                f"{quoted(name)} needs dates, and {quoted(source)} holds none. "
+                "Write them as 2024-12-31."
+            )
+        of_dates = Plan()
+        dates = self._date(source, survey, place, of_dates)
+        plan.short_years[name] = of_dates.short_years[source]
+        plan.cautions += [caution for caution in of_dates.cautions if caution not in plan.cautions]
+        return dataclasses.replace(dates, name=name, kind="number", bounds=None, derived=derived)
+
+    def _category(self, column: Column, has_baseline: bool, survey: Survey, plan: Plan) -> Column:
+        name, roles = column.name, self.roles
+        profile = Profile() if column.derived else survey.profiles[name]
         padded = profile.sightings.get("padded")
-        if padded and not profile.words and name not in self._categorical:
+        if padded and not profile.words and name not in roles.categorical:
             plan.decisions.append(
                 f"{quoted(name)}: read as codes, since {quoted(padded[2])} has a leading zero. "
-                f"For one slope, pass --feature {quoted(f'1*{name}')}."
+                f"For one slope, pass {option('features', f'1*{name}')}."
             )
         exact = profile.declared == "category" or self._reading.spellings == "keep"
+        column = dataclasses.replace(
+            column, kind="category", has_baseline=has_baseline, exact=exact
+        )
         check_levels(name, len(tally := survey.levels.get(name, Tally())))
-        return category(name, tally, exact, has_baseline, name in self._absorbed, plan)
+        column = with_levels(column, tally, plan)
+        if name in roles.baselines and column.levels:
+            column = with_baseline(column, roles.baselines[name])
+        if name in roles.absorbed:
+            plan.decisions.append(
+                f"{quoted(name)}: absorbed {counted(len(column.labels), 'level')}."
+            )
+        elif roles.chooses or Expression.of_column(name) in roles.features:
+            describe(column, survey.rows - survey.dropped, plan)
+        else:
+            plan.decisions.append(f"{quoted(name)}: a category of {listed(column.labels, 6)}.")
+        return column
 
-    def _number(
-        self, name: str, profile: Profile, place: Callable[[Sighting], str], plan: Plan
-    ) -> Column:
-        if word := profile.sightings.get("word"):
-            codes = "" if name in self._arithmetic else " If they are codes, pass --categorical."
-            way_out = f"Correct it, or pass --na {quoted(word[2])}.{codes}"
-            raise ValueError(
-                f"{place(word)}: {quoted(word[2])} in column {quoted(name)} is not a number. "
-                + (way_out if profile.numbers else "The whole column is text.")
-            )
-        units = {key[5:]: at for key, at in profile.sightings.items() if key.startswith("unit ")}
-        if len(units) > 1 and (len(units.keys() - {""}) > 1 or units.keys() & {"%", TRUTH}):
-            one, other = sorted(units.values(), key=lambda at: at[1])[:2]
-            raise ValueError(
-                f"{place(other)}: {quoted(other[2])} in column {quoted(name)} is not in the same "
-                f"unit as {quoted(one[2])} elsewhere. Write the whole column in one unit."
-            )
-        for unit in units.keys() - {""}:
-            meaning = _UNIT_MEANINGS.get(unit, f"without its {unit}")
-            plan.decisions.append(f"{quoted(name)}: read {meaning}.")
-        self._note_conversion(name, profile, plan)
-        for code, count in profile.codes.items():
-            gap = max(profile.low - float(code), float(code) - profile.high)
-            stands_out = gap > profile.high - profile.low or float(code) < 0 <= profile.low
-            if count > 1 and profile.low < profile.high and stands_out:
-                plan.cautions.append(
-                    f"{quoted(name)} has {code} in {counted(count, 'row')}, far from its other "
-                    f"values. If that means missing, pass --na={code}."
-                )
-        return Column(name, bounds=profile.bounds)
 
-    def _note_conversion(self, name: str, profile: Profile, plan: Plan) -> None:
-        """Say where numbers were made of what may not have been meant as numbers."""
-        padded = profile.whole and profile.sightings.get("padded")
-        if padded and name not in self._arithmetic and not meanings.is_time(name):
-            plan.cautions.append(
-                f"{quoted(name)} was read as numbers, though {quoted(padded[2])} has a leading "
-                "zero. If they are codes, pass it to --categorical or --drop."
-            )
-        elif name in self._header.partition:
-            plan.decisions.append(f"{quoted(name)}: read the folders' names as numbers.")
-        elif profile.declared or "text" in profile.sightings:
-            what = "levels" if profile.declared else "text"
-            plan.decisions.append(f"{quoted(name)}: read its {what} as numbers.")
+def _way_in() -> str:
+    return f"Name it with {option('features')} to use it"

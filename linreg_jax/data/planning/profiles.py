@@ -56,6 +56,10 @@ class Profile:
         codes = list(map(float, self.codes))
         return min([self.low, *codes]), max([self.high, *codes])
 
+    @property
+    def holds_dates(self) -> bool:
+        return self.declared == "date" or 2 * self.dates > self.numbers + self.words
+
     def add(self, other: "Profile") -> None:
         self.numbers += other.numbers
         self.words += other.words
@@ -79,7 +83,7 @@ def presence(cells: Cells) -> Profile:
     return Profile(words=len(cells.missing) - int(cells.missing.sum()), declared=cells.declared)
 
 
-def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> Profile:
+def profile(name: str, cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> Profile:
     def sighting(index: Any) -> Sighting:
         return batch.fragment.label, batch.start + int(index), cells.text(index)
 
@@ -95,7 +99,9 @@ def profile(cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> P
         if padded is not None:
             result.sightings["padded"] = sighting(padded)
             result.spellings = _first_spellings(cells)
-        if cells.is_text and not batch.fragment.written:
+        if name in batch.fragment.partition:
+            result.sightings["folder"] = sighting(0)
+        elif cells.is_text and not batch.fragment.written:
             result.sightings["text"] = sighting(cells.missing.argmin())
         result.low, result.high, result.codes = _range_and_codes(values, cells.bounds)
     if cells.words is None:

@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 from typing import Any
 
-from linreg_jax.data.messages import counted, quoted
+from linreg_jax.data.messages import counted, option, quoted
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.planning.profiles import Profile, summed
 from linreg_jax.data.planning.tally import Tally
@@ -85,7 +85,7 @@ class Survey:
         if 2 * self.dropped > self.rows:
             raise ValueError(
                 f"{rows} lack a value, which is over half. Missing: {causes}. "
-                "Leave such columns out with --drop, or remove those rows."
+                f"Leave such columns out with {option('drop')}, or remove those rows."
             )
         notes.cautions.append(f"Dropped {rows} for a missing value: {causes}.")
 

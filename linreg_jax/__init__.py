@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from linreg_jax.core.status import Status as Status
     from linreg_jax.data.notes import FitWarning as FitWarning
     from linreg_jax.data.options import Reading as Reading
-    from linreg_jax.fitting.cross_validation import CrossValidation as CrossValidation
+    from linreg_jax.fitting.choice import CrossValidation as CrossValidation
     from linreg_jax.fitting.cross_validation import cross_validate as cross_validate
     from linreg_jax.fitting.fit import fit as fit
     from linreg_jax.fitting.group_models import GroupModels as GroupModels
@@ -51,7 +51,8 @@ _MODULES = {
     "core.solve": ["solve"],
     "core.status": ["Status"],
     "data.options": ["Reading"],
-    "fitting.cross_validation": ["CrossValidation", "cross_validate"],
+    "fitting.choice": ["CrossValidation"],
+    "fitting.cross_validation": ["cross_validate"],
     "fitting.fit": ["fit"],
     "fitting.group_models": ["GroupModels"],
     "fitting.groups": ["fit_groups"],

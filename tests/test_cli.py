@@ -109,6 +109,16 @@ def test_cross_validate(cli, write):
     assert json.loads(output)["best"] == {"degree": 1, "l2": 0}
 
 
+def test_cross_validate_by_group_and_target(cli, write, tmp_path):
+    table = pd.read_csv(io.StringIO(TABLE)).assign(day=np.arange(60) // 5, z=np.sin(np.arange(60)))
+    options = "--target y --target z --l2 auto --groups day --forward --per-target --json --plot"
+    path, picture = write(table.to_csv(index=False)), tmp_path / "path.png"
+    best = json.loads(cli("cross-validate", path, *options.split(), picture)[1])["best"]
+    keywords = {"groups": table["day"], "forward": True, "per_target": True}
+    expected = lj.cross_validate(X, table[["y", "z"]].to_numpy(), l2="auto", **keywords).best
+    assert best == {"l2": expected["l2"].tolist()} and picture.read_bytes().startswith(b"\x89PNG")
+
+
 def test_predict_writes_one_row_for_each_input_row(cli, write, tmp_path):
     model, new = tmp_path / "model.json", write("c,b,a\n0,0,1\n0,,1\n1,0,0\n", "new.csv")
     cli("fit", write(TABLE), "--target", "y", "--save", model)

@@ -1,8 +1,15 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.linear_model import ElasticNet, LinearRegression
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    PredefinedSplit,
+    TimeSeriesSplit,
+    cross_val_score,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -141,3 +148,106 @@ def test_many_folds():
     assert_allclose(
         lj.cross_validate(x, y, folds=70, shuffle=False).errors[0], errors_by_hand(x, y, 70)
     )
+
+
+def ridge_errors(x, y, l2, splits):
+    """Give scikit-learn's held-out and training errors, of shape (2, folds, targets)."""
+    errors = []
+    for train, test in splits:
+        model = make_pipeline(StandardScaler(), Ridge(l2 * len(train))).fit(x[train], y[train])
+        errors.append([((model.predict(x[i]) - y[i]) ** 2).mean(axis=0) for i in (test, train)])
+    return np.swapaxes(errors, 0, 1)
+
+
+def mixed_noise(rows=120, features=30):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, features)) + 5
+    noise = np.array([0.1, 5, 40]) * random.normal(size=(rows, 3))
+    return x, x @ random.normal(size=(features, 3)) + noise
+
+
+@pytest.mark.parametrize("columns", ["plain", "equal variances", "copied", "wide"])
+def test_each_target_gets_its_own_ridge(columns):
+    x, y = mixed_noise(*(24, 30) if columns == "wide" else ())
+    if columns == "equal variances":  # the first fold trains on orthogonal columns
+        x[40:] = np.linalg.qr(x[40:] - x[40:].mean(axis=0))[0] * 9 + 1e-7 * x[40:]
+    x = np.c_[x, x[:, :3], np.ones(len(x))] if columns == "copied" else x
+    l2s = [1e-4, 0.01, 1, 100]
+    result = lj.cross_validate(x, y, l2=l2s, folds=3, shuffle=False, per_target=True)
+    held_out, training = np.swapaxes(
+        [ridge_errors(x, y, l2, KFold(3).split(x)) for l2 in l2s], 0, 1
+    )
+    assert_allclose(result.target_errors, held_out, rtol=1e-8)
+    assert_allclose(result.errors, held_out.sum(axis=2), rtol=1e-8)
+    assert_allclose(result.training_errors, training.sum(axis=2), rtol=1e-8)
+    best = np.take(l2s, held_out.mean(axis=1).argmin(axis=0))
+    assert result.best["l2"].tolist() == [best.tolist()] and (
+        len(set(best)) > 1 or columns != "plain"
+    )
+    assert f"for y3: l2 = {best[2]:g}." in result.summary()
+
+
+def test_targets_share_a_degree_and_a_short_grid_counts_them():
+    x = np.linspace(-2, 2, 60)
+    y = np.c_[x**2, x, 0 * x] + np.resize([0.3, -0.3], 60)[:, None]
+    with pytest.warns(lj.FitWarning, match="largest l1, 0.001, for 3 targets"):
+        best = lj.cross_validate(x, y, degree=[1, 2, 3], l1=[0, 1e-3], per_target=True).best
+    assert best["degree"] == 2 and best["l1"].shape == (1, 3)
+
+
+@pytest.mark.parametrize("shape", [(120, 30), (24, 30)])
+@pytest.mark.parametrize("key", ["l1", "l2"])
+def test_an_automatic_range_holds_the_best_of_a_far_wider_one(key, shape):
+    x, y = mixed_noise(*shape)
+    y = y[:, 1:] * [1e-3, 1]
+    found = lj.cross_validate(x, y, per_target=True, **{key: "auto"})
+    wider = lj.cross_validate(x, y, per_target=True, **{key: np.geomspace(1e-7, 1e7, 43)})
+    least, ideal = (r.target_errors.mean(axis=1).min(axis=0) for r in (found, wider))
+    assert (least < 1.01 * ideal).all() and not found.cautions
+
+
+def test_the_automatic_lasso_starts_where_the_last_slope_ends():
+    x, y = problem()
+    top = lj.cross_validate(x, y, l1="auto").candidates[1]["l1"]
+    z = StandardScaler().fit_transform(x)
+    assert (
+        not Lasso(top).fit(z, y).coef_.any() and Lasso(0.99 * top, tol=1e-12).fit(z, y).coef_.any()
+    )
+    assert lj.cross_validate(x, 0 * y + 3, l1="auto", l2="auto").mean.max() == 0
+
+
+@pytest.mark.parametrize("shape", [(83, 2), (23, 40)])
+def test_forward_folds_match_time_series_split(shape):
+    x, y = problem(*shape)
+    x += np.linspace(0, 2, len(x))[:, None]
+    result = lj.cross_validate(x, y, l2=[0.1, 1, 10], folds=3, forward=True)
+    expected = [ridge_errors(x, y, l2, TimeSeriesSplit(3).split(x))[0] for l2 in (0.1, 1, 10)]
+    assert_allclose(result.errors, expected)
+
+
+@pytest.mark.parametrize("shape", [(240, 2), (24, 40)])
+def test_a_group_stays_in_one_fold(shape, write, small_batches):
+    (x, y), ids = problem(*shape), np.random.default_rng(0).integers(0, 11, shape[0]) * 7
+    folds = Folds(4, seed=0).of(0, 11)[pd.factorize(ids)[0]]
+    expected = ridge_errors(x, y, 1, PredefinedSplit(folds).split())[0]
+    frame = pd.DataFrame(x).add_prefix("c").assign(y=y, g=ids)
+    for *data, groups in (
+        (x, y, ids),
+        (frame, "y", "g"),
+        (write(frame.to_csv(index=False)), "y", "g"),
+    ):
+        assert_allclose(lj.cross_validate(*data, l2=1, folds=4, groups=groups).errors[0], expected)
+
+
+def test_forward_folds_keep_a_day_whole():
+    (x, y), days = problem(70), np.arange(70) // 9
+    splits = [
+        (np.flatnonzero(days < test[0]), np.flatnonzero(np.isin(days, test)))
+        for _, test in TimeSeriesSplit(2).split(np.arange(8))
+    ]
+    found = lj.cross_validate(x, y, folds=2, forward=True, groups=days)
+    assert_allclose(found.errors[0], peer_errors(x, y, splits))
+    with pytest.raises(ValueError, match="rows must follow one another"):
+        lj.cross_validate(x, y, forward=True, groups=np.arange(70) % 9)
+    with pytest.raises(ValueError, match=r"too few groups \(8\) for 8 folds"):
+        lj.cross_validate(x, y, folds=8, forward=True, groups=days)

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import StandardScaler
 
 import linreg_jax as lj
 from experiments.__main__ import main as experiments
@@ -44,6 +46,23 @@ def test_the_curve_the_residuals_and_the_coefficients():
     points = plot.residuals(model, x, y, axes[1]).collections[0].get_offsets()
     assert_allclose(points[:, 1], y - theta[0] - theta[1] * x[:, 0])
     assert_allclose(plot.coefficients(model, axes[2]).lines[0].get_xdata(), theta[1])
+
+
+def test_the_path_has_the_errors_and_the_folds_mean_coefficients():
+    (x, y), l2s = problem(), [10, 0, 0.1, 1]
+    result = lj.cross_validate(x, y, l2=l2s, l1=[0, 50], folds=2, shuffle=False)
+    top, bottom = plot.path(result, Figure().subplots(2))
+    assert_allclose(top.lines[0].get_xydata(), np.c_[[0.1, 1, 10], result.mean[[4, 6, 0]]])
+    halves = [(StandardScaler().fit_transform(x[h]), y[h]) for h in (slice(30), slice(30, 60))]
+    slopes = [
+        np.mean([Ridge(30 * l2).fit(*h).coef_ for h in halves], axis=0) for l2 in (0.1, 1, 10)
+    ]
+    names = [text.get_text() for text in bottom.get_legend().get_texts()]
+    assert_allclose(
+        np.transpose([bottom.lines[names.index(f"x{j}")].get_ydata() for j in "123"]), slopes
+    )
+    with pytest.raises(ValueError, match="two or more values of l1"):
+        plot.path(result, penalty="l1")
 
 
 RANDOM = np.random.default_rng(0)

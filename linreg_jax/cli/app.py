@@ -132,26 +132,38 @@ def cross_validate(
     *,
     columns: ColumnOptions,
     degree: Annotated[str | None, Option(metavar="A,B,...", help="Degrees to try.")] = None,
-    l2: Annotated[str | None, Option(metavar="A,B,...", help="Ridge penalties to try.")] = None,
-    l1: Annotated[str | None, Option(metavar="A,B,...", help="Lasso penalties to try.")] = None,
+    l2: Annotated[
+        str | None, Option(metavar="A,B,...|auto", help="Ridge penalties to try.")
+    ] = None,
+    l1: Annotated[
+        str | None, Option(metavar="A,B,...|auto", help="Lasso penalties to try.")
+    ] = None,
     folds: Annotated[int, Option(help="How many folds.")] = 5,
     shuffle: Annotated[bool, Option(help="Random folds, or runs of consecutive rows.")] = True,
     seed: Annotated[int, Option(help="Fixes the random folds.")] = 0,
+    groups: Annotated[
+        str | None, Option(metavar="COL", help="Keep each group in one fold.")
+    ] = None,
+    forward: Annotated[bool, Option("--forward", help="Train only on earlier rows.")] = False,
+    per_target: Annotated[bool, Option("--per-target", help="Choose for each target.")] = False,
+    plot: Annotated[str | None, Option(metavar="PNG", help="Draw the penalty's path.")] = None,
     intercept: options.Intercept = True,
     json: options.Json = False,
     reading: ReadingOptions,
 ) -> None:
     """Choose the degree and the penalties by their error on held-out rows."""
     runtime.start_jax()
+    console.check_outputs([plot], files)
     from linreg_jax.cli import fitting
 
     keywords = columns.keywords(reading) | {
         "degree": options.numbers("--degree", degree, int),
-        "l2": options.numbers("--l2", l2),
-        "l1": options.numbers("--l1", l1),
+        "l2": l2 if l2 == "auto" else options.numbers("--l2", l2),
+        "l1": l1 if l1 == "auto" else options.numbers("--l1", l1),
     }
     keywords |= {"folds": folds, "shuffle": shuffle, "seed": seed, "intercept": intercept}
-    fitting.cross_validate(files, columns.y, keywords, json)
+    keywords |= {"groups": groups, "forward": forward, "per_target": per_target}
+    fitting.cross_validate(files, columns.y, keywords, plot, json)
 
 
 @app.command()

@@ -90,7 +90,9 @@ def fit_groups(
         console.show(models.summary())
 
 
-def cross_validate(files: list[str], y: Any, keywords: dict[str, Any], as_json: bool) -> None:
+def cross_validate(
+    files: list[str], y: Any, keywords: dict[str, Any], picture: str | None, as_json: bool
+) -> None:
     with console.working() as cautions:
         result = lj.cross_validate(with_pipes_kept(files), y, **keywords)
     console.note(cautions)
@@ -100,3 +102,8 @@ def cross_validate(files: list[str], y: Any, keywords: dict[str, Any], as_json: 
         console.show_json({"best": result.best, "candidates": candidates})
     else:
         console.show(result.summary())
+    if picture and console.speaks:
+        from linreg_jax import plot
+        from linreg_jax.report.figures import save
+
+        save(lambda axes: plot.path(result, axes), picture, (7.5, 6), panels=2)

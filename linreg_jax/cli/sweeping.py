@@ -1,7 +1,6 @@
 """The work of `sweep`."""
 
 import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +8,6 @@ import jax
 import linreg_jax as lj
 from linreg_jax.cli import console
 from linreg_jax.cli.fitting import with_pipes_kept
-from linreg_jax.data.output import replacing
 from linreg_jax.fitting.summary import Section, TextTable, number
 from linreg_jax.solvers.directed import unit_of_steps
 from linreg_jax.solvers.options import checked_number
@@ -74,8 +72,6 @@ def _table(runs: list[_Run], best: float, steps: int, scaling: str) -> TextTable
 
 def _draw(result: lj.Sweep, path: str) -> None:
     from linreg_jax import plot
-    from linreg_jax.report.figures import rendered
+    from linreg_jax.report.figures import save
 
-    picture = rendered(lambda ax: plot.sweep(result, ax), Path(path).suffix[1:] or "png", (8, 4.4))
-    with replacing(path) as file:
-        file.write(picture)
+    save(lambda ax: plot.sweep(result, ax), path, (8, 4.4))

@@ -65,6 +65,11 @@ def _moments_and_extremes(block: Rows) -> Moments:
     return block_moments(block, extremes=True)
 
 
+def powers_for(intercept: bool, penalised: bool) -> Powers:
+    # A penalty is defined on the plain powers, and keeps them well conditioned itself.
+    return "centred" if intercept and not penalised else "scaled"
+
+
 def terms_for(schema: Schema, degree: int) -> Terms:
     return Terms(len(schema.names), degree, schema.categories)
 

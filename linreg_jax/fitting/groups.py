@@ -18,7 +18,7 @@ from linreg_jax.core.passes import Pass
 from linreg_jax.core.sparse import is_sparse
 from linreg_jax.data.messages import counted, listed
 from linreg_jax.data.notes import FitWarning, warn
-from linreg_jax.fitting.design import Design, terms_for
+from linreg_jax.fitting.design import Design, powers_for, terms_for
 from linreg_jax.fitting.first_pass import first_pass
 from linreg_jax.fitting.fit import fit
 from linreg_jax.fitting.group_models import Fits, GroupModels
@@ -119,7 +119,7 @@ def _stacked_moments(source: Source, degree: int, intercept: bool) -> tuple[Desi
         with np.errstate(all="ignore"):
             return [[merge_stacked(stacks[0]) if len(stacks[0].rows) else None]]
 
-    [[condensed]] = first_pass(source, degree, ["centred" if intercept else "scaled"], total, None)
+    [[condensed]] = first_pass(source, degree, [powers_for(intercept, False)], total, None)
     return condensed.design, stacks[0]
 
 

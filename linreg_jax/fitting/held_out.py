@@ -11,6 +11,7 @@ from linreg_jax.core.moments import Moments, merge
 from linreg_jax.fitting import reduction
 from linreg_jax.fitting.design import pass_for, terms_for
 from linreg_jax.fitting.first_pass import Condensed
+from linreg_jax.fitting.scores import Scores, ridge_scores
 from linreg_jax.solvers.exact import optimal_slopes
 from linreg_jax.solvers.factor import Factor
 from linreg_jax.solvers.redundancy import without_redundant
@@ -19,12 +20,17 @@ from linreg_jax.sources.source import Source, joined
 
 _MAX_ERROR = 1e-8
 """What moments may cost the coefficients or a score, before the folds are read again."""
+_MAX_SLOPES = 1 << 24
 
 
 class Candidate(NamedTuple):
     degree: int
     l2: float
     l1: float
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> "Candidate":
+        return cls(keywords.get("degree", 1), keywords.get("l2", 0), keywords.get("l1", 0))
 
     @property
     def penalised(self) -> bool:
@@ -40,18 +46,20 @@ class _Whitened(NamedTuple):
 
 def score(
     source: Source, split: Folds, folds: list[Condensed], grid: Sequence[Candidate], intercept: bool
-) -> np.ndarray:
-    """Give the held-out and the training errors, of shape (2, candidates, folds)."""
+) -> Iterator[Scores]:
+    """Score the candidates on one held-out fold after another."""
     design, pieces, eps = folds[0].design, [fold.data for fold in folds], source.working_eps
     white, least_error = _whiten_if_needed(source, split, folds, min(c.l2 for c in grid), intercept)
-    white_splits: Iterator[Any] = _splits(white.folds) if white else itertools.repeat((None, None))
-    errors = np.empty((2, len(grid), split.count))
-    for fold, (plain, whitened) in enumerate(zip(_splits(pieces), white_splits, strict=False)):
-        training = Condensed(design, plain[0])
+    pairs = _forward_splits if split.forward else _splits
+    white_splits: Iterator[Any] = pairs(white.folds) if white else itertools.repeat((None, None))
+    totals = []
+    for plain, whitened in zip(pairs(pieces), white_splits, strict=False):
+        training, scores = Condensed(design, plain[0]), Scores.empty(len(grid), design)
         sharp = white and white.factor.sharpened(whitened[0], intercept)[0]
         for (degree, penalised), places in _groups(grid).items():
             count = terms_for(design.schema, degree).count
             factor, rounding = reduction.first_factor(training, intercept, penalised, eps, count)
+            places = _score_ridges(factor, plain[1], grid, places, scores)
             if sharp and not factor.is_wide:
                 factor = sharp.keeping(np.isin(sharp.columns, factor.columns))
             if not penalised and not factor.is_wide:
@@ -59,33 +67,61 @@ def score(
                 rounding = rounding.as_moments_resolve(white.factor if white else None)
                 dof = training.size - len(factor.columns) - intercept
                 factor = without_redundant(factor, rounding, dof).factor
-            path = _path(factor, [grid[place] for place in places])
-            errors[0, places, fold] = _errors(whitened[1] or plain[1], factor, path, white)
-            errors[1, places, fold] = [factor.mean_square(slopes).sum() for slopes in path]
-    if not source.rereadable and errors[0].mean(axis=1).min() < 1e4 * least_error:
+            for some in _in_batches(places, factor.target.size):
+                path = _path(factor, [grid[place] for place in some])
+                scores.held_out[some] = _errors(whitened[1] or plain[1], factor, path, white)
+                scores.training[some] = [factor.mean_square(slopes) for slopes in path]
+                scores.keep(some, factor.columns, np.array(path) * factor.sd[:, None])
+        for errors in scores.held_out, scores.training:
+            errors[errors <= least_error] = 0
+        totals.append(scores.held_out.sum(axis=1))
+        yield scores
+    if not source.rereadable and np.mean(totals, axis=0).min() < 1e4 * least_error.sum():
         source.require_passes("A fit so nearly exact can be scored only by")
-    return np.where(errors > least_error, errors, 0)
+
+
+def _in_batches(places: list[int], values_each: int) -> list[list[int]]:
+    """Bound the memory that the candidates' slopes take."""
+    size = _MAX_SLOPES // max(values_each, 1) + 1
+    return [places[start : start + size] for start in range(0, len(places), size)]
+
+
+def _score_ridges(
+    factor: Factor, fold: Moments | Rows, grid: Sequence[Candidate], places: list[int], out: Scores
+) -> list[int]:
+    """Score the plain ridges from one decomposition, if that pays. Give the places still to do."""
+    ridges = np.array([place for place in places if grid[place].l2 and not grid[place].l1], int)
+    if len(ridges) < 3 or isinstance(fold, Rows) or factor.is_wide or not len(factor.columns):
+        return places
+    found, is_precise = ridge_scores(factor, fold, np.array([grid[place].l2 for place in ridges]))
+    out.held_out[ridges], out.training[ridges] = found.held_out, found.training
+    out.keep(ridges, factor.columns, found.slopes)
+    return [place for place in places if place not in ridges[is_precise]]
 
 
 def _whiten_if_needed(
     source: Source, split: Folds, folds: list[Condensed], l2: float, intercept: bool
-) -> tuple[_Whitened | None, float]:
-    """Read the folds again if moments lose too many digits. Also give the least true error."""
-    design, eps, pieces = folds[0].design, source.working_eps, [fold.data for fold in folds]
-    total = Condensed(design, _join(pieces))
+) -> tuple[_Whitened | None, np.ndarray]:
+    """Read the folds again if moments lose too many digits. Also give the least true errors."""
+    design, eps = folds[0].design, source.working_eps
+    total = whole(folds)
     factor, rounding = reduction.first_factor(total, intercept, True, eps)
-    least_error = ((64 * eps) ** 2 * (factor.y_mean**2 + factor.y_sd**2)).sum()
+    least_error = (64 * eps) ** 2 * (factor.y_mean**2 + factor.y_sd**2)
     if total.moments is None or factor.is_wide:
         return None, least_error
     error, residual_error = reduction.moment_errors(factor, l2, eps)
     if not source.rereadable:
         reduction.require_one_pass_enough(factor, error / 1000, eps, design)
-        return None, eps * (factor.y_sd**2).sum()
+        return None, eps * factor.y_sd**2
     if max(error, residual_error) <= _MAX_ERROR:
         return None, least_error
     factor = Factor.from_moments(total.moments, intercept, rounding.varying(with_multiples=False))
     [moments] = fold_moments(source, split, [pass_for(design.basis).then(factor.whitener())])
     return _Whitened(factor, moments), least_error
+
+
+def whole(folds: list[Condensed]) -> Condensed:
+    return Condensed(folds[0].design, _join([fold.data for fold in folds]))
 
 
 def _join(pieces: list[Any]) -> Any:
@@ -100,6 +136,12 @@ def _splits(pieces: list[Any], outside: Sequence[Any] = ()) -> Iterator[tuple[An
     first, second = pieces[: len(pieces) // 2], pieces[len(pieces) // 2 :]
     for inside, others in (first, second), (second, first):
         yield from _splits(inside, [_join([*outside, *others])])
+
+
+def _forward_splits(pieces: list[Any]) -> Iterator[tuple[Any, Any]]:
+    """Pair each piece but the first with those before it."""
+    earlier = itertools.accumulate(pieces[:-1], lambda before, piece: _join([before, piece]))
+    return zip(earlier, pieces[1:], strict=True)
 
 
 def _groups(grid: Sequence[Candidate]) -> dict[tuple[int, bool], list[int]]:
@@ -124,17 +166,17 @@ def _errors(
     columns, slopes = factor.columns, np.array(path)  # shape (candidates, columns, targets)
     if isinstance(fold, Rows):
         errors = (fold.x[:, columns] - factor.x_mean) @ slopes - (fold.y - factor.y_mean)
-        return np.average(errors**2, axis=1, weights=fold.weights).sum(axis=1)
+        return np.average(errors**2, axis=1, weights=fold.weights)
     n, mean = fold.features, fold.mean
     if white is None:
         bias = (mean[columns] - factor.x_mean) @ slopes - (mean[n:] - factor.y_mean)
     else:
-        whole = white.factor
-        order = np.argsort(whole.columns)
-        places = order[np.searchsorted(whole.columns, columns, sorter=order)]
-        bias = (whole.x_mean[places] - factor.x_mean) @ slopes - (whole.y_mean - factor.y_mean)
-        columns, slopes = np.arange(n), whole.root[:, places] @ slopes - whole.target
+        total = white.factor
+        order = np.argsort(total.columns)
+        places = order[np.searchsorted(total.columns, columns, sorter=order)]
+        bias = (total.x_mean[places] - factor.x_mean) @ slopes - (total.y_mean - factor.y_mean)
+        columns, slopes = np.arange(n), total.root[:, places] @ slopes - total.target
         bias += mean[:n] @ slopes - mean[n:]
     covariance = fold.covariance[columns]
     explained = slopes * (2 * covariance[:, n:] - covariance[:, columns] @ slopes)
-    return (np.maximum(fold.y_variance - explained.sum(axis=1), 0) + bias**2).sum(axis=1)
+    return np.maximum(fold.y_variance - explained.sum(axis=1), 0) + bias**2

@@ -8,7 +8,7 @@ import numpy as np
 
 from linreg_jax.core.scaling import needs_ranges
 from linreg_jax.data.notes import Notes
-from linreg_jax.fitting.design import Design, Powers, pass_for
+from linreg_jax.fitting.design import Design, Powers, pass_for, powers_for
 from linreg_jax.fitting.first_pass import Condensed
 from linreg_jax.fitting.inference import ROBUST, Uncertainty
 from linreg_jax.fitting.reduction import Reduced
@@ -48,10 +48,9 @@ class Settings:
 
     @property
     def powers(self) -> Powers:
-        if self.solver.scaling == "none":
-            return "raw"
-        # A penalty is defined on the plain powers, and keeps them well conditioned itself.
-        return "centred" if self.intercept and not self.penalised else "scaled"
+        return (
+            "raw" if self.solver.scaling == "none" else powers_for(self.intercept, self.penalised)
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,15 +3,16 @@
 import io
 import warnings
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from linreg_jax import plot
 from linreg_jax.core.descent import descend, sweep
+from linreg_jax.data.output import replacing
 from linreg_jax.fitting.curves import Curves, users_of_columns
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.sample import Sample
@@ -29,16 +30,28 @@ class Picture(NamedTuple):
 
 
 def rendered(
-    draw: Callable[[Axes], object], kind: str = "svg", size: tuple[float, float] = (5.6, 3.7)
+    draw: Callable[[Any], object],
+    kind: str = "svg",
+    size: tuple[float, float] = (5.6, 3.7),
+    panels: int = 1,
 ) -> bytes:
-    """Draw one Axes, and give it as the bytes of a file."""
+    """Draw one Axes, or several above one another, and give them as the bytes of a file."""
     figure, file = Figure(figsize=size, dpi=160, layout="constrained"), io.BytesIO()
-    draw(figure.add_subplot())
+    draw(figure.subplots(panels, sharex=True))
     # An SVG's text is set by the viewer, which has glyphs that matplotlib's font lacks.
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figure.savefig(file, format=kind)
     return file.getvalue()
+
+
+def save(
+    draw: Callable[[Any], object], path: str, size: tuple[float, float], panels: int = 1
+) -> None:
+    """Write a picture in the format that its name ends in."""
+    picture = rendered(draw, Path(path).suffix[1:] or "png", size, panels)
+    with replacing(path) as file:
+        file.write(picture)
 
 
 def of_fit(model: Model, sample: Sample) -> Iterator[Picture]:

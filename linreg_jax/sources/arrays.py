@@ -62,6 +62,8 @@ class Arrays(_Numeric):
         return [labels for labels, _ in self._keys]
 
     def with_keys(self) -> Source:
+        if not self._keys:
+            return self
         keyed, codes = copy.copy(self), [codes for _, codes in self._keys]
         keyed._chunks = [with_codes(chunk, codes) for chunk in self._chunks]
         return keyed

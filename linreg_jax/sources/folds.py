@@ -1,15 +1,17 @@
 """Split rows into folds, and reduce every fold in one pass."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from linreg_jax.core import passes
-from linreg_jax.core.arrays import Rows
+from linreg_jax.core.arrays import Rows, in_numpy
 from linreg_jax.core.moments import Moments
 from linreg_jax.sources import checks, devices, hosts
-from linreg_jax.sources.source import Source, reduce_chunk
+from linreg_jax.sources.keys import split_codes
+from linreg_jax.sources.source import Source, joined, reduce_chunk
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,28 +23,42 @@ class Folds:
     ends: np.ndarray | None = None
     """For ordered folds, the position at which each ends."""
 
-    @classmethod
-    def ordered(cls, count: int, source: Source) -> "Folds":
-        def rows_of_each_host() -> list[int]:
-            counts = source.on_each_host(lambda chunks: sum(len(chunk.x) for chunk in chunks))
-            return [count or 0 for count in counts]
+    by_group: bool = False
+    """Whether a row's position is the code of its group, which is the source's one key."""
+    forward: bool = False
+    """Whether each fold is scored by a fit to the earlier ones, so that the first only trains."""
 
-        counts = rows_of_each_host()
-        while not source.confirm_schema():
-            counts = rows_of_each_host()
+    @classmethod
+    def ordered(cls, count: int, source: Source, by_group: bool, forward: bool) -> "Folds":
+        """Cut the rows into runs, as scikit-learn's `KFold` and `TimeSeriesSplit` do."""
+        total, before = _count_groups(source, forward) if by_group else _count_rows(source)
         source.require_passes("Ordered folds count the rows first, so they need")
-        counts = counts[:1] if source.is_global else counts
-        size, extra = divmod(sum(counts), count)
-        before = sum(counts[: hosts.index()]) if len(counts) > 1 else 0
-        return cls(count, 0, np.cumsum(size + (np.arange(count) < extra)) - before)
+        size, extra = divmod(total, count)
+        extras = extra * (np.arange(count) == 0) if forward else np.arange(count) < extra
+        return cls(count, 0, np.cumsum(size + extras) - before, by_group, forward)
 
     def of(self, start: int, rows: int) -> np.ndarray:
-        positions = np.arange(start, start + rows, dtype=np.uint64)
+        return self._at(np.arange(start, start + rows))
+
+    def _at(self, positions: np.ndarray) -> np.ndarray:
         if self.ends is not None:
-            return np.searchsorted(self.ends, positions.astype(np.int64), side="right")
+            return np.searchsorted(self.ends, positions, side="right")
         # Each run of `count` rows is dealt round the folds from a random one, so they stay even.
+        positions = positions.astype(np.uint64)
         turns = self._turns(positions // np.uint64(self.count))
         return ((positions + turns) % np.uint64(self.count)).astype(np.intp)
+
+    def labelled(self, start: int, chunk: Rows) -> tuple[Rows, np.ndarray]:
+        """Give a chunk of `source.with_keys()` without its key, and the fold of each row."""
+        if not self.by_group:
+            return chunk, self.of(start, len(chunk.x))
+        chunk, [codes] = split_codes(chunk)
+        return chunk, self._at(codes)
+
+    def of_all(self, source: Source) -> np.ndarray:
+        """Give the fold of each row of a source that is all in this process."""
+        _, labels = self.labelled(0, joined(list(source.with_keys().chunks())))
+        return labels
 
     def members(self, fold: int, rows: int) -> np.ndarray:
         """List one random fold's positions among so many rows, at the cost of those alone."""
@@ -59,16 +75,51 @@ class Folds:
 
     def split(self, start: int, chunk: Rows) -> Iterator[tuple[int, Rows]]:
         """Give each fold's rows of a chunk. On a device they stay put, and the others weigh 0."""
-        labels = self.of(start, len(chunk.x)).astype(np.uint16)
-        order, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
+        chunk, labels = self.labelled(start, chunk)
+        order, counts = np.argsort(labels.astype(np.uint16), kind="stable"), np.bincount(labels)
         for fold, chosen in enumerate(np.split(order, np.cumsum(counts[:-1]))):
             if not len(chosen):
                 continue
-            if not isinstance(chunk.x, np.ndarray):
+            if not in_numpy(chunk.x):
                 yield fold, devices.masked(chunk, labels == fold)
             else:
                 in_a_run = chosen[-1] - chosen[0] == len(chosen) - 1  # which needs no copy
                 yield fold, chunk.take(slice(chosen[0], chosen[-1] + 1) if in_a_run else chosen)
+
+
+def _confirmed(source: Source, read: Callable[[Iterator[Rows]], Any]) -> list[Any]:
+    while True:
+        results = source.with_keys().on_each_host(read)
+        if source.confirm_schema():
+            return results
+
+
+def _count_rows(source: Source) -> tuple[int, int]:
+    """Count all rows, and those of the processes before this one."""
+    counts = [c or 0 for c in _confirmed(source, lambda chunks: sum(len(c.x) for c in chunks))]
+    counts = counts[:1] if source.is_global else counts
+    return sum(counts), sum(counts[: hosts.index()]) if len(counts) > 1 else 0
+
+
+def _count_groups(source: Source, in_runs: bool) -> tuple[int, int]:
+    """Count the groups. Their codes go by first appearance, so in runs they never fall."""
+
+    def ends_of_chunks(chunks: Iterator[Rows]) -> list[int]:
+        ends = []
+        for chunk, [codes] in map(split_codes, chunks):
+            codes = codes if chunk.weights is None else codes[np.asarray(chunk.weights) != 0]
+            ends += (
+                codes[:1].tolist() + [-1] * bool((np.diff(codes) < 0).any()) + codes[-1:].tolist()
+            )
+        return ends
+
+    ends = [end for theirs in _confirmed(source, ends_of_chunks) for end in theirs or ()]
+    if in_runs and ends != sorted(ends):
+        raise ValueError(
+            "Forward folds train only on earlier rows, so each group's rows must follow one "
+            "another. Sort the rows by time, and group them by a period such as the day."
+        )
+    return len(source.key_labels[0]), 0
 
 
 def fold_moments(
@@ -88,6 +139,6 @@ def fold_moments(
             raise
 
     # Each fold gets about a block from each cut.
-    block = passes.block_rows(len(source.schema.names) + len(source.schema.targets))
-    found = source.fold_chunks(reduce, size=min(folds.count, 16) * (block - 1)) or {}
+    block = passes.block_rows(source.schema.width + len(source.schema.targets))
+    found = source.with_keys().fold_chunks(reduce, size=min(folds.count, 16) * (block - 1)) or {}
     return [[found.get(f"{j} {fold}") for fold in range(folds.count)] for j in range(len(jobs))]

@@ -85,8 +85,12 @@ def with_codes(rows: Rows, codes: Sequence[np.ndarray]) -> Rows:
 
 
 def split_codes(rows: Rows, count: int = 1) -> tuple[Rows, np.ndarray]:
-    """Undo `with_codes`, for rows in NumPy. The codes have the shape (count, m)."""
-    return rows._replace(y=rows.y[:, :-count]), rows.y[:, -count:].T.astype(np.intp)
+    """Undo `with_codes`, and give the codes in NumPy, with the shape (count, m)."""
+    if not getattr(rows.y, "is_fully_addressable", True):
+        raise ValueError("One array across processes cannot be grouped. Pass each one's own rows.")
+    with jax.enable_x64(True):
+        codes = np.asarray(rows.y[:, -count:]).T.astype(np.intp)
+        return rows._replace(y=rows.y[:, :-count]), codes
 
 
 class WithoutKeys(View):

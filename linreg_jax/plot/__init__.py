@@ -1,0 +1,7 @@
+"""Pictures of descent and of a fit. Each draws on an Axes, or a new one, and returns it."""
+
+from linreg_jax.plot.descent import contours, costs, sweep
+from linreg_jax.plot.fits import coefficients, curve, residuals
+from linreg_jax.plot.penalties import path
+
+__all__ = ["coefficients", "contours", "costs", "curve", "path", "residuals", "sweep"]

@@ -16,6 +16,8 @@ from linreg_jax.solvers.options import Descent, Exact
 
 __all__ = ["Regressor"]
 
+_FORMATS = "csr", "csc", "coo"
+
 
 class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Linear regression by gradient descent, with the options of `fit` and `Descent`.
@@ -31,8 +33,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self,
         *,
         degree: int = 1,
-        l1: float = 0.0,
-        l2: float = 0.0,
+        l1: Any = 0.0,
+        l2: Any = 0.0,
+        standardize: bool = True,
+        unpenalized: Any = None,
+        bounds: Any = None,
         fit_intercept: bool = True,
         solver: str = "descent",
         learning_rate: float | None = None,
@@ -46,6 +51,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.degree = degree
         self.l1 = l1
         self.l2 = l2
+        self.standardize = standardize
+        self.unpenalized = unpenalized
+        self.bounds = bounds
         self.fit_intercept = fit_intercept
         self.solver = solver
         self.learning_rate = learning_rate
@@ -59,9 +67,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Regressor":
         X, y = _unmasked(X, "X"), _unmasked(y, "y")
         # Our own pass finds what is not finite, so scikit-learn need not read the data for that.
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_all_finite=False)
+        checks = {"multi_output": True, "y_numeric": True, "ensure_all_finite": False}
+        X, y = validate_data(self, X, y, accept_sparse=_FORMATS, **checks)
         if isinstance(sample_weight, numbers.Real):
-            sample_weight = np.full(len(X), sample_weight)
+            sample_weight = np.full(len(y), sample_weight)
         self.model_ = fit(
             X,
             y,
@@ -70,6 +79,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             intercept=self.fit_intercept,
             l1=self.l1,
             l2=self.l2,
+            standardize=self.standardize,
+            unpenalized=self.unpenalized,
+            bounds=self.bounds,
             solver=self._solver(),
         )
         self.intercept_, self.coef_ = self.model_.theta[0], self.model_.theta[1:].T
@@ -77,7 +89,14 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self.model_.predict(validate_data(self, _unmasked(X, "X"), reset=False))
+        return self.model_.predict(
+            validate_data(self, _unmasked(X, "X"), accept_sparse=_FORMATS, reset=False)
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def _solver(self) -> Descent | Exact:
         descent = Descent(

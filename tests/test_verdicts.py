@@ -62,7 +62,7 @@ def test_a_spoilt_gradient_is_not_called_converged(spoil):
 
 def test_a_spoilt_active_set_or_interior_point_is_not_called_converged(spoil):
     right = interior_point.minimise
-    spoil(active_set, "lasso", lambda root, *_: np.full(root.shape[1], 123.0))
+    spoil(active_set, "minimum", lambda root, *_: np.full(root.shape[1], 123.0))
     spoil(
         interior_point, "minimise", lambda *a: (found := right(*a))._replace(phi=found.phi + 1e-4)
     )

@@ -94,6 +94,12 @@ class ColumnOptions:
         list[str] | None,
         Option(metavar="COL=LEVEL", help="Measure a category's other levels against this one."),
     ] = None
+    absorb: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COL", help="Fit an effect for each of this column's levels, and list none."
+        ),
+    ] = None
     weights: Annotated[str | None, Option(metavar="EXPR", help="Weigh the rows by this.")] = None
 
     @property
@@ -101,7 +107,7 @@ class ColumnOptions:
         return self.target[0] if len(self.target) == 1 else self.target
 
     def keywords(self, reading: "ReadingOptions") -> dict[str, Any]:
-        shared = {key: getattr(self, key) for key in ("drop", "categorical", "weights")}
+        shared = {key: getattr(self, key) for key in ("drop", "categorical", "absorb", "weights")}
         if unpaired := [text for text in self.baseline or () if "=" not in text]:
             raise ValueError(
                 f"--baseline is {unpaired[0]!r}. It takes COL=LEVEL, as in region=west."

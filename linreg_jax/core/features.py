@@ -53,6 +53,11 @@ class Terms:
             raise ValueError(
                 f"degree is {self.degree!r}. It must be a whole number from 1 to {MAX_DEGREE}."
             )
+        if self.degree > 1:
+            self.check_size()
+
+    def check_size(self) -> None:
+        """Refuse more columns than a dense design may have."""
         if self.count > MAX_COLUMNS:
             raise ValueError(
                 f"The design would have {self.count:,} columns ({self.features:,} features at "

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from linreg_jax.core.arrays import AnyArray, namespace
@@ -82,6 +83,14 @@ class Quantile:
     def __call__(self, predictions: AnyArray, targets: AnyArray) -> AnyArray:
         tau = _like(excess := targets - predictions, self.tau)
         return namespace(excess).maximum(tau * excess, (tau - 1) * excess)
+
+
+def for_targets(loss: Any, targets: Any, count: int) -> Any:
+    """Keep, of a parameter for each of so many targets, those of some."""
+    if not isinstance(loss, Huber | Quantile) or getattr(loss, "delta", 0) is None:
+        return loss
+    values = np.broadcast_to(np.ravel(*vars(loss).values()), count)[targets].tolist()
+    return type(loss)(values[0] if len(set(values)) == 1 else tuple(values))
 
 
 def _like(residuals: AnyArray, parameter: Any) -> Any:

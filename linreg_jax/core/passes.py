@@ -16,6 +16,7 @@ from jax.tree_util import Partial
 from linreg_jax.core import threads
 from linreg_jax.core.arrays import AnyArray, Rows, blank_absent
 from linreg_jax.core.moments import Moments, block_moments, merge, merge_stacked
+from linreg_jax.core.sparse import Split, origin_for, values_in_a_row
 
 Transform: TypeAlias = Callable[[Rows], Rows]
 Sums: TypeAlias = Any
@@ -28,6 +29,20 @@ _MAX_UNMERGED_VALUES = 1 << 20
 _MAX_STACKED_VALUES = 1 << 24
 
 
+def _moments(block: Rows) -> Moments:
+    if not isinstance(x := block.x, Split):
+        return block_moments(block)
+    of_y, weights = block_moments(block._replace(x=block.y[:, :0])), block.weights_or_ones
+    origin = origin_for(weights @ x / of_y.weight, weights @ x.squared() / of_y.weight)
+    dx, dy = x - origin, block.y - of_y.origin
+    return dataclasses.replace(
+        of_y,
+        origin=np.append(origin, of_y.origin),
+        sums=np.append(weights @ dx, of_y.sums),
+        products=np.hstack([dx.gram(block.weights), ((weights * dy.T) @ dx).T]),
+    )
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Pass:
@@ -36,11 +51,14 @@ class Pass:
     transforms: tuple[Transform, ...] = ()
     columns: int = dataclasses.field(default=0, metadata={"static": True})
     """How many features the transforms give, if that is more than they take."""
-    reduce: Callable[[Rows], Sums] = dataclasses.field(default=Partial(block_moments))
+    reduce: Callable[[Rows], Sums] = dataclasses.field(default=Partial(_moments))
     blocks: int = dataclasses.field(default=1, metadata={"static": True})
     """How many blocks the host takes at a time, which is worth more if each call is dear."""
+    sparse: bool = dataclasses.field(default=True, metadata={"static": True})
+    """Whether `reduce` takes a `Split`. If not, or after a transform, each block is made dense."""
 
     def __call__(self, block: Rows) -> Sums:
+        block = block if self.keeps_sparse(block) else block.dense()
         for transform in self.transforms:
             block = transform(block)
         return self.reduce(block)
@@ -48,8 +66,11 @@ class Pass:
     def then(self, transform: Transform) -> "Pass":
         return dataclasses.replace(self, transforms=(*self.transforms, transform))
 
-    def into(self, reduce: Callable[[Rows], Sums], blocks: int = 1) -> "Pass":
-        return Pass(self.transforms, self.columns, reduce, blocks)
+    def into(self, reduce: Callable[[Rows], Sums], blocks: int = 1, sparse: bool = False) -> "Pass":
+        return Pass(self.transforms, self.columns, reduce, blocks, sparse)
+
+    def keeps_sparse(self, rows: Rows) -> bool:
+        return self.sparse and not self.transforms and isinstance(rows.x, Split)
 
     def width(self, rows: Rows) -> int:
         return max(self.columns, rows.x.shape[1]) + rows.y.shape[1]
@@ -107,6 +128,8 @@ def host_sums(rows: Rows, job: Pass) -> Sums:
     """Reduce NumPy rows in float64 on every core. Only one block a thread is ever copied."""
     m, width = len(rows.x), job.width(rows)
     size, abandoned = block_rows(width), threading.Event()
+    if job.keeps_sparse(rows):  # a block is worth as many values as its sums may hold
+        size = max(_BLOCK_VALUES, width**2) // (values_in_a_row(rows.x) + rows.y.shape[1]) + 1
     workers = 1 if width > threads.MAX_THREADED_COLUMNS else min(threads.cores(), -(-m // size))
 
     def reduce(block: Rows) -> Sums:

@@ -1,8 +1,11 @@
 """The penalty on the slopes: its value, its proximal step and its test of optimality."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from linreg_jax.core.arrays import AnyArray, namespace
+import numpy as np
+
+from linreg_jax.core.arrays import EPS, AnyArray, namespace
 
 
 class Penalty(NamedTuple):
@@ -18,6 +21,26 @@ class Penalty(NamedTuple):
     @property
     def is_smooth(self) -> bool:
         return self.l1 is None and self.bounds is None
+
+    def leaves(self) -> list[AnyArray]:
+        return [a for a in (self.l2, self.l1, *(self.bounds or ())) if a is not None]
+
+    def map(self, function: Callable[[AnyArray], AnyArray]) -> "Penalty":
+        bounds = self.bounds and (function(self.bounds[0]), function(self.bounds[1]))
+        return Penalty(function(self.l2), None if self.l1 is None else function(self.l1), bounds)
+
+    def take(self, index: np.ndarray, axis: int = 0) -> "Penalty":
+        """Keep some of the slopes or, along axis 1, of the targets."""
+        return self.map(lambda a: a.take(index, axis) if np.ndim(a) and a.shape[axis] != 1 else a)
+
+    def scaled(self, stretch: AnyArray, weight: AnyArray = 1.0) -> "Penalty":
+        """Give `weight` times this penalty, as one on φ for θ = stretch · φ."""
+        l1 = None if self.l1 is None else self.l1 * weight * stretch
+        bounds = self.bounds and (self.bounds[0] / stretch, self.bounds[1] / stretch)
+        return Penalty(self.l2 * weight * stretch**2, l1, bounds)
+
+    def value(self, slopes: AnyArray) -> Any:
+        return self.l2_term(slopes) + self.l1_term(slopes)
 
     def l2_term(self, slopes: AnyArray) -> Any:
         return (self.l2 * slopes**2).sum() / 2
@@ -47,6 +70,12 @@ class Penalty(NamedTuple):
             gradient = xp.where(is_held, 0, gradient)
         return gradient
 
+    def is_free(self, slopes: AnyArray) -> AnyArray:
+        """Mark the slopes that rest neither at a bound nor, under l1, at 0."""
+        lower, upper = self.bounds or (-np.inf, np.inf)
+        inside = (lower < slopes) & (slopes < upper)
+        return inside if self.l1 is None else inside & ((slopes != 0) | (self.l1 == 0))
+
     def face(self, slopes: AnyArray, heading: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
         """Give the range in which each slope meets no corner, and the l1 term's derivative there.
 
@@ -57,6 +86,13 @@ class Penalty(NamedTuple):
         tilt = (0 if self.l1 is None else self.l1) * xp.sign(xp.where(slopes == 0, heading, slopes))
         low = xp.maximum(lower, xp.where(tilt > 0, 0, -xp.inf))
         return low, xp.minimum(upper, xp.where(tilt < 0, 0, xp.inf)), tilt
+
+
+def snapped(slopes: np.ndarray, bounds: tuple[AnyArray, AnyArray] | None) -> np.ndarray:
+    """Put the slopes within the bounds, and on one where only rounding parts them from it."""
+    for bound in bounds or ():
+        slopes = np.where(abs(slopes - bound) <= 8 * EPS * abs(slopes), bound, slopes)
+    return slopes if bounds is None else np.clip(slopes, *bounds)
 
 
 def by_feature(values: AnyArray) -> AnyArray:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from jax.tree_util import Partial
@@ -12,8 +12,10 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis, Terms
 from linreg_jax.core.moments import Moments, block_moments
 from linreg_jax.core.passes import Pass
+from linreg_jax.core.sparse import Split, dense
 from linreg_jax.core.twofloat import power_of_two
 from linreg_jax.data.schema import Schema
+from linreg_jax.data.terms import Term
 
 Powers: TypeAlias = Literal["centred", "scaled", "raw"]
 """What is done to the features before their powers are taken."""
@@ -44,12 +46,40 @@ class Design:
     @functools.cached_property
     def names(self) -> list[str]:
         """The name of each entry of θ, no two alike."""
+        names = ["intercept", *self.basis.terms.names(self.schema.names)]
         seen: Counter[str] = Counter()
-        names = []
-        for name in ["intercept", *self.basis.terms.names(self.schema.names)]:
+        for j, name in enumerate(names if len(set(names)) < len(names) else []):
             seen[name] += 1
-            names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+            names[j] = name if seen[name] == 1 else f"{name} ({seen[name]})"
         return names
+
+    def names_of(self, columns: np.ndarray) -> list[str]:
+        """Name a few of the design's columns, without naming the millions that there may be."""
+        schema = self.schema
+        if self.basis.terms.degree > 1 or not schema.is_sparse:
+            return [self.names[1 + column] for column in columns]
+        names, of_term = [], functools.cache(Term.names)
+        places = np.searchsorted(schema.starts, columns, "right") - 1
+        for column, place in zip(columns, places, strict=True):
+            term, within = schema.terms[place], column - schema.starts[place]
+            if category := schema.category(term.feature):
+                names.append(
+                    f"{term.feature.name}={category.labels[within + category.has_baseline]}"
+                )
+            else:
+                names.append(of_term(term)[within])
+        return names
+
+    def expand(self, x: Any) -> Any:
+        """Give the design's columns, and after them any absorbed indicators."""
+        if self.basis.terms.degree == 1:
+            return x
+        if not self.schema.absorbed:
+            return self.basis.expand(dense(x))
+        is_feature = np.arange(x.shape[1]) < self.schema.width
+        powers, levels = self.basis.expand(dense(x.columns(is_feature))), x.columns(~is_feature)
+        places = (np.r_[own] + powers.shape[1] for own in levels.places)
+        return Split((powers, *levels.parts), (slice(0, powers.shape[1]), *places))
 
     @property
     def targets(self) -> list[str]:
@@ -71,7 +101,7 @@ def powers_for(intercept: bool, penalised: bool) -> Powers:
 
 
 def terms_for(schema: Schema, degree: int) -> Terms:
-    return Terms(len(schema.names), degree, schema.categories)
+    return Terms(schema.width, degree, schema.categories)
 
 
 def basis_for(terms: Terms, moments: Moments, taken_in: Basis, powers: Powers) -> Basis:

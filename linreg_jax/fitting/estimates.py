@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -21,6 +21,23 @@ def check_level(level: float) -> float:
     return level
 
 
+class AbsorbedEffects(NamedTuple):
+    values: np.ndarray
+    """A row for each level of each absorbed category, and a column for each target."""
+    rank: int
+    """How many of them the rows determine."""
+    within_r2: np.ndarray
+
+
+class LevelEffects(dict[str, Any]):
+    """The effect of each level, by its label. A level such as 7 is found by the number too."""
+
+    def __missing__(self, label: Any) -> Any:
+        if isinstance(label, str):
+            raise KeyError(label)
+        return self[f"{label:.0f}" if isinstance(label, float) and label % 1 == 0 else str(label)]
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Estimates:
     """With several targets, each figure has a last axis for them.
@@ -37,8 +54,9 @@ class Estimates:
     has_intercept: bool
     loss: Huber | Quantile | str | None
     """With the δ that was used, or the name of a user's own. None is squared error."""
-    l1: float
-    l2: float
+    l1: Any
+    l2: Any
+    """Each as it was given: a number or an array."""
     rows: int
     dof: int
     """The residual degrees of freedom."""
@@ -54,6 +72,7 @@ class Estimates:
     """Where the rows were reduced."""
     moments: Moments | None = None
     """The data's moments, to add more to. They are not saved, nor formed for wide data."""
+    _effects: AbsorbedEffects | None = None
 
     def _shaped(self, by_target: np.ndarray) -> Any:
         return by_target[..., 0][()] if self.design.one_target else by_target
@@ -77,6 +96,26 @@ class Estimates:
         """R², which is uncentred where there is no intercept, and NaN under another loss."""
         return self._shaped(self.r2_by_target)
 
+    @functools.cached_property
+    def effects(self) -> dict[str, LevelEffects]:
+        """For each absorbed category, what each level adds to a prediction."""
+        schema, found, start = self.design.schema, {}, 0
+        for name in schema.absorbed:
+            assert self._effects is not None
+            labels = schema.by_name[name].labels
+            values = self._shaped(self._effects.values[start : (start := start + len(labels))])
+            found[name] = LevelEffects(zip(labels, values.tolist(), strict=True))
+        return found
+
+    @property
+    def within_r2(self) -> Any:
+        """The share that the features explain of what absorbed effects leave, or else None."""
+        return self._effects and self._shaped(self._effects.within_r2)
+
+    @property
+    def estimated_slopes(self) -> int:
+        return self.rows - self.dof - (self._effects.rank if self._effects else self.has_intercept)
+
     @property
     def residual_sd(self) -> Any:
         return self._shaped(self.residual_sd_by_target)
@@ -85,7 +124,9 @@ class Estimates:
     def adjusted_r2(self) -> Any:
         if self.uncertainty is None:
             return None
-        return 1 - (1 - self.r2) * (self.rows - self.has_intercept) / self.dof
+        return (
+            1 - (1 - self.r2) * (self.rows - bool(self.has_intercept or self._effects)) / self.dof
+        )
 
     @functools.cached_property
     def stderr(self) -> Any:
@@ -116,7 +157,7 @@ class Estimates:
 
     @property
     def f_p(self) -> Any:
-        slopes = self.rows - self.dof - self.has_intercept
+        slopes = self.estimated_slopes
         return None if self.uncertainty is None else special.fdtrc(slopes, self.dof, self.f)
 
     def confidence_intervals(self, level: float = 0.95) -> np.ndarray | None:

@@ -8,13 +8,25 @@ from linreg_jax.core.arrays import EPS
 from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted, listed, option, quoted
 from linreg_jax.fitting.design import Design
-from linreg_jax.fitting.job import Job
+from linreg_jax.fitting.job import Job, Settings
 from linreg_jax.solvers.directed import rounded_down
 from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.solution import History, Solution
 
 EXACT = 1e-6
 """The share of a target's deviation below which residuals may be mere rounding."""
+
+
+def why_biased(settings: Settings) -> str:
+    what = "a penalty biases" if settings.penalties.bounds is None else "bounds bias"
+    return f"{what} the coefficients, so the usual formulas do not hold"
+
+
+def explained(names: list[str]) -> str:
+    return (
+        "Redundant, as the categories and other columns explain them, so not identified and "
+        f"given the coefficient 0: {listed(names)}."
+    )
 
 
 def about_columns(job: Job) -> list[str]:
@@ -26,7 +38,9 @@ def about_columns(job: Job) -> list[str]:
             f"{counted(rows, 'row')} cannot determine {count + intercept:,} parameters. Of the "
             "many equally good fits, this is the shortest. Add rows, use fewer features, or set l2."
         )
-    if len(left_out := reduced.left_out):
+    if len(left_out := reduced.left_out) and job.source.absorbed:
+        cautions.append(explained(design.names_of(left_out)))
+    elif len(left_out):
         constant = reduced.rounding.barely_varies[left_out]
         constant &= penalised | (left_out < design.basis.terms.features)
         for columns, what in (
@@ -109,7 +123,7 @@ def about_descent(solution: Solution, solver: Descent) -> list[str]:
 
 def why_no_uncertainty(job: Job, history: History | None) -> str | None:
     if job.settings.penalised:
-        return "a penalty biases the coefficients, so the usual formulas do not hold"
+        return why_biased(job.settings)
     if history is not None and not history.converged:
         return "descent stopped short of the optimum"
     if job.dof <= 0 or job.reduced.factor.is_wide:

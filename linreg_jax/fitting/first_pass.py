@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,20 @@ class Condensed(NamedTuple):
             return self.data.mean[: self.data.features]
         return np.average(self.data.x, axis=0, weights=self.data.weights)
 
+    def of_targets(self, targets: np.ndarray) -> "Condensed":
+        design, data = self
+        chosen = tuple(design.schema.targets[target] for target in targets)
+        design = dataclasses.replace(
+            design, schema=dataclasses.replace(design.schema, targets=chosen)
+        )
+        if isinstance(data, Rows):
+            return Condensed(design, data._replace(y=data.y[:, targets]))
+        kept = np.append(np.arange(data.features), data.features + targets)
+        parts = {name: getattr(data, name)[..., kept] for name in ("origin", "sums", "products")}
+        return Condensed(
+            design, dataclasses.replace(data, y_squares=data.y_squares[targets], **parts)
+        )
+
     def spans(self, columns: np.ndarray, needed: bool) -> np.ndarray | None:
         if not needed:
             return None
@@ -53,19 +67,26 @@ class Condensed(NamedTuple):
 
 
 def condense(
-    source: Source, degree: int, powers: Powers, extremes: bool = False, wide: bool = True
-) -> Condensed:
-    """Condense all rows. Only if it may be `wide` can the result be rows."""
+    source: Source,
+    degree: int,
+    powers: Powers,
+    extremes: bool = False,
+    wide: bool = True,
+    while_: Callable[[], bool] = lambda: True,
+) -> Any:
+    """Give all rows `Condensed`. Only if it may be `wide` can that hold rows.
+
+    The result is None if a revised schema ends the condition `while_`.
+    """
     if isinstance(source, GivenMoments):
         return _as_given(source.given, degree, powers)
 
     def whole(bases: list[Basis]) -> list[list[Moments | None]]:
         return [[source.fold(pass_for(bases[0], extremes))]]
 
-    [[condensed]] = first_pass(
-        source, degree, [powers], whole, (lambda rows: [rows]) if wide else None
-    )
-    return condensed
+    as_rows = (lambda rows: [rows]) if wide else None
+    found = first_pass(source, degree, [powers], whole, as_rows, while_)
+    return found[0][0] if found else None
 
 
 def _as_given(moments: Moments, degree: int, powers: Powers) -> Condensed:
@@ -88,6 +109,7 @@ def first_pass(
     kinds: Sequence[Powers],
     moments_of_pieces: Callable[[list[Basis]], list[list[Moments | None]]],
     rows_of_pieces: Callable[[Rows], list[Rows]] | None,
+    while_: Callable[[], bool] = lambda: True,
 ) -> list[list[Condensed]]:
     """Condense each piece of the data, such as a fold, for each kind of powers.
 
@@ -95,8 +117,9 @@ def first_pass(
     later ones prove the guess bad.
     """
     bases: list[Basis] = []
-    while True:
+    while while_():
         terms, guessing = terms_for(source.schema, degree), not bases
+        terms.check_size()
         head = source.head(terms.count)
         is_wide = rows_of_pieces is not None and head.is_whole
         bases = bases or [_guess_basis(terms, head, powers) for powers in kinds]
@@ -123,6 +146,7 @@ def first_pass(
         if all(map(is_close, bases, ideals)) or not source.rereadable:
             return condensed
         bases = ideals
+    return []
 
 
 def _guess_basis(terms: Terms, head: Source, powers: Powers) -> Basis:
@@ -138,7 +162,7 @@ def checked(moments: Moments | None, design: Design, working_eps: float) -> Mome
         raise ValueError("There are no rows to fit, or all of their weights are zero.")
     with np.errstate(all="ignore"):
         squares = np.concatenate([moments.products.diagonal(), moments.y_squares]) / moments.weight
-        _check_sizes(np.maximum(abs(moments.origin), np.sqrt(abs(squares))), design, working_eps)
+        check_sizes(np.maximum(abs(moments.origin), np.sqrt(abs(squares))), design, working_eps)
     return moments
 
 
@@ -151,18 +175,18 @@ def _checked_rows(rows: Rows) -> Rows:
     checks.check_finite(rows, 0)
     if not _has_weight(rows):
         raise ValueError("There are no rows to fit: all of their weights are zero.")
-    return rows.apply(np.asarray)
+    return rows.dense().apply(np.asarray)
 
 
 def _of_rows(design: Design, rows: Rows) -> Condensed:
     with np.errstate(all="ignore"):
         rows = design.basis(rows.present())
     sizes = [np.maximum(a.max(axis=0), -a.min(axis=0)) for a in (rows.x, rows.y)]
-    _check_sizes(np.concatenate(sizes), design, EPS)
+    check_sizes(np.concatenate(sizes), design, EPS)
     return Condensed(design, rows)
 
 
-def _check_sizes(sizes: np.ndarray, design: Design, working_eps: float) -> None:
+def check_sizes(sizes: np.ndarray, design: Design, working_eps: float) -> None:
     """Refuse columns whose squares overflow or vanish."""
     limit = 1e120 if working_eps == EPS else 1e15
     fine = (sizes == 0) | ((sizes > 1 / limit) & (sizes < limit))

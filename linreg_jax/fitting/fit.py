@@ -1,16 +1,20 @@
 """`fit`: reduce the data, reach the optimum, refine it, and say how sure it is."""
 
+from collections.abc import Sequence
 from typing import Any, Unpack
+
+from numpy.typing import ArrayLike
 
 from linreg_jax.core import threads
 from linreg_jax.core.scaling import needs_ranges
+from linreg_jax.data.messages import listed
 from linreg_jax.data.notes import warn
-from linreg_jax.fitting import findings, least_squares, other_losses
+from linreg_jax.fitting import dense_fit
 from linreg_jax.fitting.design import terms_for
 from linreg_jax.fitting.first_pass import condense
-from linreg_jax.fitting.job import Job, Outcome, Settings
+from linreg_jax.fitting.job import Outcome, Settings
 from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.reduction import trusted_factor
+from linreg_jax.fitting.penalties import Penalties
 from linreg_jax.solvers.options import Descent, Exact
 from linreg_jax.sources import shuffling
 from linreg_jax.sources.opening import Data, DataOptions, open_source
@@ -23,8 +27,11 @@ def fit(
     *,
     degree: int = 1,
     intercept: bool = True,
-    l1: float = 0.0,
-    l2: float = 0.0,
+    l1: ArrayLike = 0.0,
+    l2: ArrayLike = 0.0,
+    standardize: bool = True,
+    unpenalized: Sequence[str | int] | None = None,
+    bounds: Any = None,
     solver: Descent | Exact | None = None,
     robust: bool | str = False,
     **options: Unpack[DataOptions],
@@ -32,70 +39,96 @@ def fit(
     """Fit a linear model, by default by gradient descent that needs no tuning.
 
     Args:
-        x: An array; a table, which is a frame, a path or a list of them; a stream of (x, y)
-            batches; or `Moments`.
+        x: An array, dense or sparse; a table, which is a frame, a path or a list of them; a stream
+            of (x, y) batches; or `Moments`.
         y: An array, or for a table the target's name or expression, or a list of those.
         degree: Fit all products of up to so many features.
         intercept: If false, θ₀ is 0.
-        l1: The lasso penalty on the coefficients of the standardised columns.
-        l2: The ridge penalty on them.
+        l1: The lasso penalty: one number, one for each slope, or a row of one for each target.
+        l2: The ridge penalty, likewise.
+        standardize: Whether the penalties act on the coefficients of the standardised columns.
+        unpenalized: The features that they leave alone, by name or by number from 0.
+        bounds: (lower, upper) for all slopes, or such a pair for each of some features, in the
+            data's units. None is no bound.
         solver: `Descent(...)`, which also takes another loss, or `Exact()`.
         robust: True, or "HC0" to "HC3", for standard errors that allow unequal variances.
-        **options: `weights`, and for a table `features`, `categorical`, `baseline`, `drop` and
-            `reading`.
+        **options: `weights`, and for a table `features`, `categorical`, `baseline`, `absorb`,
+            `drop` and `reading`.
 
     >>> model = fit([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0])
     >>> model.theta.tolist(), model.predict([10.0]).tolist()
     ([1.0, 2.0], [21.0])
     """
-    settings = Settings.checked(intercept, l1, l2, solver, robust)
+    penalties = Penalties.checked(l1, l2, standardize, unpenalized, bounds)
+    settings = Settings.checked(intercept, penalties, solver, robust)
     source = open_source(x, y, options, settings.intercept)
-    solver = settings.solver
-    if isinstance(solver, Descent) and solver.batch_size is not None:
+    if isinstance(settings.solver, Descent) and settings.solver.batch_size is not None:
         shuffling.check_can_shuffle(source)
-    if solver.loss is not None:
+    while (outcome := _attempt(settings, source, degree)) is None:
+        pass
+    notes = source.notes()
+    notes.decisions += [*outcome.notes.decisions, *penalties.notes()]
+    notes.decisions += _about_bounds(penalties, outcome)
+    notes.cautions += outcome.notes.cautions
+    warn(notes.cautions)
+    return model_of(settings, outcome._replace(notes=notes), source.device_name)
+
+
+def _attempt(settings: Settings, source: Source, degree: int) -> Outcome | None:
+    """Fit by the route that the schema suggests. Give None if a table's later rows change that."""
+    if is_sparse := source.is_sparse:
+        from linreg_jax.fitting import level_fit, routes, sparse_fit  # these load SciPy's sparse
+
+        route = routes.route(settings, source, degree)
+        with threads.blas_for(0 if route.by != "factor" else source.schema.width):
+            if route.by == "levels":
+                return level_fit.fit(settings, source, degree, route.categories)
+            if route.by == "products":
+                return sparse_fit.fit(settings, source, route.categories)
+
+    if settings.solver.loss is not None:
         source.require_passes("Another loss needs")
+    width, by_range = source.schema.width, needs_ranges(settings.solver.scaling)
+
+    def still_suits() -> bool:
+        return not source.is_sparse or (is_sparse and source.schema.width == width)
+
     with threads.blas_for(terms_for(source.schema, degree).count):
-        job = _reduced(settings, source, degree)
-        job.notes.cautions += findings.about_columns(job)
-        if isinstance(solver, Descent) and solver.loss is not None:
-            outcome = other_losses.fit(job, solver, solver.loss)
-        else:
-            outcome = least_squares.fit(job)
-    warn(job.notes.cautions)
-    return _model(job, outcome)
+        condensed = condense(source, degree, settings.powers, by_range, while_=still_suits)
+        if condensed is None:
+            return None
+        return dense_fit.fit(settings, source, condensed, settings.penalties.on(condensed.design))
 
 
-def _reduced(settings: Settings, source: Source, degree: int) -> Job:
-    condensed = condense(source, degree, settings.powers, needs_ranges(settings.solver.scaling))
-    is_refined = least_squares.may_refine(settings, source)  # which finds the residual itself
-    is_refined &= least_squares.is_small(condensed.design, condensed.size)
-    residual = not (is_refined or settings.penalised or settings.solver.loss)
-    reduced = trusted_factor(
-        condensed, source, settings.intercept, settings.l1, settings.l2, residual
-    )
-    return Job(settings, source, condensed, reduced, source.notes())
+def _about_bounds(penalties: Penalties, outcome: Outcome) -> list[str]:
+    if penalties.bounds is None:
+        return []
+    held = penalties.on(outcome.design).at_a_bound(outcome.theta[1:])
+    more = f" and {len(held) - 12:,} more" if len(held) > 12 else ""
+    names = listed(outcome.design.names_of(held[:12])) + more
+    return [f"At a bound: {names}." if len(held) else "No coefficient is at a bound."]
 
 
-def _model(job: Job, outcome: Outcome) -> Model:
+def model_of(settings: Settings, outcome: Outcome, device: str) -> Model:
     uncertainty = outcome.uncertainty
     return Model(
-        design=job.design,
+        design=outcome.design,
         _theta=outcome.theta,
         _basis_theta=outcome.basis_theta,
-        _relations=job.reduced.relations,
-        has_intercept=job.settings.intercept,
+        _relations=outcome.relations,
+        _effects=outcome.effects,
+        has_intercept=settings.intercept and outcome.effects is None,
         loss=outcome.loss,
-        l1=job.settings.l1,
-        l2=job.settings.l2,
-        rows=job.condensed.size,
-        dof=job.dof,
+        l1=settings.penalties.l1,
+        l2=settings.penalties.l2,
+        rows=outcome.rows,
+        dof=outcome.dof,
         r2_by_target=outcome.r2,
         residual_sd_by_target=outcome.residual_sd,
         uncertainty=None if isinstance(uncertainty, str) else uncertainty,
         why_no_uncertainty=uncertainty if isinstance(uncertainty, str) else None,
         history=outcome.history,
-        notes=(*job.notes.decisions, *job.notes.cautions),
-        device=job.source.device_name,
-        moments=job.condensed.moments,
+        notes=(*outcome.notes.decisions, *outcome.notes.cautions),
+        device=device,
+        moments=outcome.moments,
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.moments import Moments, merge
+from linreg_jax.core.penalty import Penalty
 from linreg_jax.fitting import reduction
 from linreg_jax.fitting.design import pass_for, terms_for
 from linreg_jax.fitting.first_pass import Condensed
@@ -156,7 +157,7 @@ def _path(factor: Factor, grid: list[Candidate]) -> list[np.ndarray]:
     path: list[np.ndarray] = []
     for i, (_, l2, l1) in enumerate(grid):
         start = path[-1] if i > 0 and grid[i - 1].l2 == l2 else None
-        path.append(optimal_slopes(factor, l1, l2, start))
+        path.append(optimal_slopes(factor, Penalty(l2, l1 or None), start))
     return path
 
 

@@ -6,14 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linreg_jax.core.moments import Moments
+from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.scaling import needs_ranges
 from linreg_jax.data.notes import Notes
 from linreg_jax.fitting.design import Design, Powers, pass_for, powers_for
+from linreg_jax.fitting.estimates import AbsorbedEffects
 from linreg_jax.fitting.first_pass import Condensed
 from linreg_jax.fitting.inference import ROBUST, Uncertainty
+from linreg_jax.fitting.penalties import ColumnPenalties, Penalties
 from linreg_jax.fitting.reduction import Reduced
 from linreg_jax.solvers.directed import Data
-from linreg_jax.solvers.options import Descent, Exact, checked_number
+from linreg_jax.solvers.options import Descent, Exact
+from linreg_jax.solvers.redundancy import Relations
 from linreg_jax.solvers.solution import History
 from linreg_jax.sources.source import Source
 
@@ -23,28 +28,26 @@ class Settings:
     """Checked before any data is read."""
 
     intercept: bool
-    l1: float
-    l2: float
+    penalties: Penalties
     solver: Descent | Exact
     robust: str | None
 
     @classmethod
-    def checked(cls, intercept: Any, l1: Any, l2: Any, solver: Any, robust: Any) -> "Settings":
-        l1 = checked_number("l1", l1, may_be_zero=True)
-        l2 = checked_number("l2", l2, may_be_zero=True)
+    def checked(cls, intercept: Any, penalties: Penalties, solver: Any, robust: Any) -> "Settings":
         robust = "HC3" if robust is True else robust or None
         if robust is not None and robust not in ROBUST:
             raise ValueError(f"robust is {robust!r}. Choose from {', '.join(ROBUST)}.")
         solver = Descent() if solver is None else solver
         if isinstance(solver, Descent):
-            solver.check(l1)
+            solver.check(penalties.is_smooth)
         elif not isinstance(solver, Exact):
             raise ValueError(f"solver is {solver!r}. Pass Descent() or Exact().")
-        return cls(bool(intercept), l1, l2, solver, robust)
+        return cls(bool(intercept), penalties, solver, robust)
 
     @property
     def penalised(self) -> bool:
-        return self.l1 > 0 or self.l2 > 0
+        """Whether a penalty or a bound acts on any slope."""
+        return not self.penalties.is_none
 
     @property
     def powers(self) -> Powers:
@@ -59,7 +62,8 @@ class Job:
     source: Source
     condensed: Condensed
     reduced: Reduced
-    notes: Notes
+    penalties: ColumnPenalties
+    notes: Notes = dataclasses.field(default_factory=Notes)
 
     @property
     def design(self) -> Design:
@@ -67,7 +71,13 @@ class Job:
 
     @property
     def dof(self) -> int:
-        return self.condensed.size - len(self.reduced.factor.columns) - self.settings.intercept
+        estimated = len(self.reduced.factor.columns) + self.settings.intercept
+        return self.condensed.size - estimated - self.source.absorbed
+
+    @functools.cached_property
+    def penalty(self) -> Penalty:
+        """That on the factor's standardised columns."""
+        return self.penalties.standardised(self.reduced.factor.columns, self.reduced.factor.sd)
 
     @functools.cached_property
     def data(self) -> Data:
@@ -75,10 +85,22 @@ class Job:
         spans = self.condensed.spans(self.reduced.factor.columns, needed=by_range)
         return Data(self.source, pass_for(self.design.basis), self.condensed.size, spans)
 
+    def outcome(self, basis_theta: np.ndarray, theta: np.ndarray, *figures: Any) -> "Outcome":
+        """Complete an outcome from θ, the history, R², the residual deviation and the errors."""
+        if self.penalties.given.bounds is not None:
+            x_mean = self.condensed.x_mean if self.settings.intercept else None
+            theta = self.penalties.within_bounds(theta, x_mean)
+            basis_theta = np.vstack([theta[0], theta[1:] / self.penalties.units])
+        known = self.condensed.size, self.dof, self.notes, self.reduced.relations
+        return Outcome(
+            self.design, basis_theta, theta, *figures, *known, moments=self.condensed.moments
+        )  # type: ignore[call-arg, misc]
+
 
 class Outcome(NamedTuple):
-    """What a loss's own way of fitting gives. Each array has a last axis for the targets."""
+    """What any way of fitting gives. Each array has a last axis for the targets."""
 
+    design: Design
     basis_theta: np.ndarray
     theta: np.ndarray
     history: History | None
@@ -86,4 +108,10 @@ class Outcome(NamedTuple):
     residual_sd: np.ndarray
     uncertainty: Uncertainty | str
     """Or why there is none."""
+    rows: int
+    dof: int
+    notes: Notes
+    relations: Relations | None
     loss: Any = None
+    moments: Moments | None = None
+    effects: AbsorbedEffects | None = None

@@ -38,15 +38,15 @@ def fit(job: Job) -> Outcome:
     uncertainty = findings.why_no_uncertainty(job, history) or _uncertainty(
         job, in_basis, residual_sd
     )
-    return Outcome(in_basis, plain, history, r2, residual_sd, uncertainty)
+    return job.outcome(in_basis, plain, history, r2, residual_sd, uncertainty)
 
 
 def _coefficients(job: Job) -> tuple[Coefficients, History | None]:
     settings, factor, basis, history = job.settings, job.reduced.factor, job.design.basis, None
     if isinstance(settings.solver, Exact):
-        bias, slopes = 0 * factor.y_mean, exact.optimal_slopes(factor, settings.l1, settings.l2)
+        bias, slopes = 0 * factor.y_mean, exact.optimal_slopes(factor, job.penalty)
     else:
-        problem = LeastSquares(factor, settings.l1, settings.l2, settings.intercept, EPS)
+        problem = LeastSquares(factor, job.penalty, settings.intercept, EPS)
         solution = strategy.least_squares(problem, settings.solver, job.data)
         bias, slopes, history = (
             solution.theta[0],
@@ -69,7 +69,7 @@ def _coefficients(job: Job) -> tuple[Coefficients, History | None]:
 
 def _uncertainty(job: Job, theta: np.ndarray, residual_sd: np.ndarray) -> Uncertainty:
     factor, source, kind = job.reduced.factor, job.source, job.settings.robust
-    rows, errors = job.condensed.size, residual_sd / job.condensed.size**0.5
+    errors = residual_sd / job.condensed.size**0.5
     terms = np.hypot(factor.x_mean, factor.sd)[:, None] * theta[1 + factor.columns]
     size = np.hypot.reduce([factor.y_mean, factor.y_sd, np.linalg.norm(terms, axis=0)])
     as_saved = np.minimum(job.design.input_eps.max(initial=0) * size, findings.EXACT * factor.y_sd)
@@ -80,15 +80,21 @@ def _uncertainty(job: Job, theta: np.ndarray, residual_sd: np.ndarray) -> Uncert
         return white.classical(errors, is_exact)
 
     source.require_passes("Robust errors need")
-    correction = rows / job.dof if kind == "HC1" else 1.0
-    least_freedom = source.working_eps**0.5 if kind == "HC3" else 1e-3
-    sums = []
-    for target, error in enumerate(errors):
-        weigh = Partial(_squared_scores, ROBUST[kind], correction, least_freedom, error**2)
-        products = Products(factor.whitener(), target, white.intercept, job.condensed.weight, weigh)
-        sums.append(source.fold(job.data.design.into(products)))
+    source = source if source.level_shares is None else source.with_keys()
+    each = (robust_products(job, target, error**2) for target, error in enumerate(errors))
+    sums = [source.fold(job.data.design.into(products)) for products in each]
     job.notes.cautions += findings.about_leverage(sums)
     return white.sandwich(kind, sums, is_exact)
+
+
+def robust_products(job: Job, target: int, pooled: float) -> Products:
+    """Give the sums for one target's robust errors. `pooled` is the variance of its mean."""
+    kind, shares = job.settings.robust or "HC0", job.source.level_shares
+    correction = job.condensed.size / job.dof if kind == "HC1" else 1.0
+    least_freedom = job.source.working_eps**0.5 if kind == "HC3" else 1e-3
+    weigh = Partial(_squared_scores, ROBUST[kind], correction, least_freedom, pooled)
+    means = job.settings.intercept if shares is None else 1 / shares
+    return Products(job.reduced.factor.whitener(), target, means, job.condensed.weight, weigh)
 
 
 def _squared_scores(

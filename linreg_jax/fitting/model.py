@@ -21,11 +21,18 @@ class Model(Estimates):
     def predictor(self, interval: Interval | None = None, level: float = 0.95) -> Predictor:
         """Give an object that predicts a batch at a time, for data that does not fit in memory."""
         if interval is None:
-            return Predictor(self.design, self._basis_theta, self._relations)
+            effects = [self._effects.values] if self._effects else []
+            theta = np.vstack([self._basis_theta, *effects]) if effects else self._basis_theta
+            return Predictor(self.design, theta, self._relations)
         if interval not in ("prediction", "confidence"):
             raise ValueError(f'interval is {interval!r}. Choose "prediction" or "confidence".')
         if self.uncertainty is None:
             raise ValueError(f"This model has no intervals: {self.why_no_uncertainty}.")
+        if self._effects is not None:
+            raise ValueError(
+                "This model has no intervals, as absorbed effects have no standard errors. Make "
+                "the category a feature instead."
+            )
         if interval == "prediction" and self.loss is not None:
             raise ValueError(
                 "A prediction interval needs normal noise, which this loss does not assume. Ask "
@@ -88,7 +95,7 @@ class Model(Estimates):
 
     def __repr__(self) -> str:
         return (
-            f"<Model of {self.targets[:3]} with {len(self.names)} terms, from {self.rows:,} rows>"
+            f"<Model of {self.targets[:3]} with {len(self._theta)} terms, from {self.rows:,} rows>"
         )
 
 

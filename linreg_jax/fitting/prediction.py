@@ -8,13 +8,14 @@ import numpy as np
 
 from linreg_jax.core.arrays import as_array
 from linreg_jax.core.passes import block_rows
-from linreg_jax.data.messages import counted
+from linreg_jax.core.sparse import is_sparse, values_in_a_row
+from linreg_jax.data.messages import counted, quoted
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.solvers.redundancy import Relations
-from linreg_jax.sources.checks import eager
+from linreg_jax.sources.checks import as_split, eager
 from linreg_jax.sources.opening import Data, table_parts
 
 Interval: TypeAlias = Literal["prediction", "confidence"]
@@ -47,7 +48,8 @@ class Predictor:
             cautions.append(
                 f"The data does not determine the prediction for "
                 f"{counted(self._unlike_the_fitted, 'row')}, and there is no interval for it: a "
-                "column that was constant or redundant in the fitted rows is not so there."
+                "column that was constant or redundant in the fitted rows is not so there, or its "
+                "levels belong to groups that no fitted row connects."
             )
         return Notes(self._input_notes.decisions, cautions)
 
@@ -73,7 +75,14 @@ class Predictor:
         return np.full((3 if self.uncertainty else 1, rows, self._basis_theta.shape[1]), np.nan)
 
     def _checked(self, data: Data) -> np.ndarray:
-        x, n = np.asarray(eager(as_array(data, "x"))), self.design.basis.terms.features
+        x, n = eager(as_array(as_split(data), "x")), self.design.basis.terms.features
+        if absorbed := self.design.schema.absorbed:
+            if not (is_sparse(x) and x.shape[1] > n):
+                raise ValueError(
+                    f"This model needs a table, with the column {quoted(absorbed[0])}."
+                )
+            n += len(self._basis_theta) - 1 - self.design.basis.terms.count
+        x = x if is_sparse(x) else np.asarray(x)
         if x.ndim < 2:  # one feature's values, or else one row
             x = x.reshape(-1, 1) if n == 1 else x.reshape(1, -1)
         if x.ndim != 2 or x.shape[1] != n:
@@ -81,8 +90,9 @@ class Predictor:
         return x
 
     def _of_array(self, x: np.ndarray) -> np.ndarray:
-        size = block_rows(len(self._basis_theta))
-        copies = self.uncertainty or self.design.basis.terms.degree > 1 or x.dtype != np.float64
+        degree = self.design.basis.terms.degree
+        size = block_rows(self.design.basis.terms.count if degree > 1 else values_in_a_row(x) + 1)
+        copies = self.uncertainty or degree > 1 or x.dtype != np.float64
         if len(x) <= size or not copies:
             return self._of_block(x)
         return np.concatenate(
@@ -91,7 +101,7 @@ class Predictor:
 
     def _of_block(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            x = self.design.basis.expand(x.astype(np.float64, copy=False))
+            x = self.design.expand(x.astype(np.float64, copy=False))
             mean = x @ self._basis_theta[1:]
             mean += self._basis_theta[0]
             unlike = None if self.relations is None else self.relations.broken_by(x)

@@ -12,6 +12,7 @@ from linreg_jax.core.redundancy import explains, robust_dof
 from linreg_jax.data.messages import quoted
 from linreg_jax.fitting.design import Design, pass_for
 from linreg_jax.fitting.first_pass import Condensed
+from linreg_jax.fitting.penalties import ColumnPenalties
 from linreg_jax.solvers import redundancy
 from linreg_jax.solvers.factor import MAX_ERROR, Factor, solve_triangle
 from linreg_jax.solvers.redundancy import Pruned, Recipes, Relations, Rounding
@@ -74,20 +75,28 @@ def first_factor(
 
 
 def trusted_factor(
-    condensed: Condensed, source: Source, intercept: bool, l1: float, l2: float, residual: bool
+    condensed: Condensed,
+    source: Source,
+    intercept: bool,
+    penalties: ColumnPenalties | None,
+    residual: bool,
 ) -> Reduced:
     """Factor the moments. Where they square away too many digits, pass over the rows again.
 
     Only if the `residual` variance is wanted does a nearly exact fit need such a pass.
     """
-    eps, penalised = source.working_eps, l1 > 0 or l2 > 0
-    factor, rounding = first_factor(condensed, intercept, penalised, eps)
+    eps, n = source.working_eps, condensed.design.basis.terms.count
+    is_free = np.ones(n, bool) if penalties is None else penalties.is_free
+    factor, rounding = first_factor(condensed, intercept, not is_free.all(), eps)
     if factor.is_wide:
         return Reduced(factor, rounding, {})
 
     recipes: Recipes = {}
-    if condensed.moments is not None and not penalised and eps * factor.inflation > MAX_ERROR:
-        factor, recipes = _without_nested_levels(factor, rounding, condensed.moments, intercept)
+    if condensed.moments is not None and is_free.any() and eps * factor.inflation > MAX_ERROR:
+        counts = is_free & _are_counts(rounding, source.is_sparse)
+        factor, recipes = _without_nested(factor, rounding, counts, condensed.moments, intercept)
+    ridges = penalties.standardised(factor.columns, factor.sd).l2 if penalties else 0.0
+    l2 = float(np.min(ridges, initial=np.inf))
     error, residual_error = moment_errors(factor, l2, eps)
     residual_error *= residual
     is_precise = error <= MAX_ERROR and residual_error <= _MAX_RESIDUAL_ERROR
@@ -101,8 +110,12 @@ def trusted_factor(
         if not is_precise:
             moments = source.fold(pass_for(condensed.design.basis).then(factor.whitener()))
             factor, inflation = factor.sharpened(moments, intercept)
-        if not penalised:
+        if is_free.all():
             factor, more, _ = _pruned(factor, rounding, condensed, source, intercept)
+            recipes.update(more)
+        elif (free := is_free[factor.columns]).any():  # a penalty shares out the other columns
+            more = _pruned(factor.keeping(free), rounding, condensed, source, intercept).recipes
+            factor = factor.keeping(~np.isin(factor.columns, list(more)))
             recipes.update(more)
         attainable = max(MAX_ERROR, 4 * eps * len(factor.columns))
         if is_precise or min(eps * inflation, moment_errors(factor, l2, eps)[0]) <= attainable:
@@ -134,14 +147,22 @@ def require_one_pass_enough(factor: Factor, error: float, eps: float, design: De
     )
 
 
-def _without_nested_levels(
-    factor: Factor, rounding: Rounding, moments: Moments, intercept: bool
+def _are_counts(rounding: Rounding, is_sparse: bool) -> np.ndarray:
+    """Mark the indicators of several categories, and the columns of sparse x that are as exact."""
+    mean, variance = rounding.mean, rounding.sd**2
+    counts = is_sparse & ((mean**2 <= variance) | np.isclose(variance, mean - mean**2, 1e-9, 0))
+    for start, stop in rounding.terms.categories if len(rounding.terms.categories) > 1 else ():
+        counts[start:stop] = True
+    return counts
+
+
+def _without_nested(
+    factor: Factor, rounding: Rounding, counts: np.ndarray, moments: Moments, intercept: bool
 ) -> tuple[Factor, Recipes]:
-    """Drop the indicators that others explain. Counts are exact, so moments can tell."""
-    if len(rounding.terms.categories) < 2:
+    """Drop the counts that other counts explain. They are exact, so moments can tell."""
+    if not counts.any():
         return factor, {}
-    indicators = np.concatenate([np.arange(*bounds) for bounds in rounding.terms.categories])
-    levels = factor.keeping(np.isin(factor.columns, indicators))
+    levels = factor.keeping(counts[factor.columns])
     recipes = redundancy.without_redundant(levels, rounding.as_moments_resolve(), dof=0).recipes
     kept = factor.columns[~np.isin(factor.columns, rounding.multiples(list(recipes)))]
     return Factor.from_moments(moments, intercept, kept) if recipes else factor, recipes
@@ -154,7 +175,7 @@ def _pruned(
 
     Large values are rounded most and are often the noisiest, which fools the classical test.
     """
-    dof = condensed.size - len(factor.columns) - intercept
+    dof = condensed.size - len(factor.columns) - intercept - source.absorbed
     pruned = redundancy.without_redundant(factor, rounding, dof)
     if not pruned.doubtful or not source.rereadable:
         return pruned

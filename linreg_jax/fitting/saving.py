@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from linreg_jax.core.features import Basis
 from linreg_jax.core.losses import Huber, Quantile
 from linreg_jax.core.status import Status
@@ -18,7 +20,7 @@ from linreg_jax.data.stored import (
     texts_from_json,
 )
 from linreg_jax.fitting.design import Design, terms_for
-from linreg_jax.fitting.estimates import Estimates
+from linreg_jax.fitting.estimates import AbsorbedEffects, Estimates
 from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.solvers.redundancy import Relations
 from linreg_jax.solvers.solution import History
@@ -28,7 +30,9 @@ KIND = "linreg_jax model"
 FORMAT = 2
 MAX_BYTES = 1 << 30
 
-_PLAIN = {"l1": float, "l2": float, "rows": int, "dof": int, "device": str}
+_MAX_NAMES = 2049
+"""The names are only for a reader of the file, since the columns give them."""
+_PLAIN = {"rows": int, "dof": int, "device": str}
 
 
 def write(model: Estimates, path: str | os.PathLike[str]) -> None:
@@ -100,28 +104,38 @@ def _body(model: Estimates) -> dict[str, Any]:
     uncertainty, history = model.uncertainty, model.history
 
     return {
-        "names": model.names,
+        "names": model.names if len(model._theta) <= _MAX_NAMES else None,
         "theta": numbers_to_json(model._theta.T),
         "r2": numbers_to_json(model.r2_by_target),
         "residual_sd": numbers_to_json(model.residual_sd_by_target),
         **{name: kind(getattr(model, name)) for name, kind in _PLAIN.items()},
+        "l1": numbers_to_json(model.l1),
+        "l2": numbers_to_json(model.l2),
+        "effects": model._effects
+        and {
+            "values": numbers_to_json(model._effects.values.T),
+            "rank": int(model._effects.rank),
+            "within_r2": numbers_to_json(model._effects.within_r2),
+        },
         "intercept": model.has_intercept,
         "loss": loss_to_json(model.loss),
         "notes": list(model.notes),
         **schema_to_json(schema),
         "one_target": design.one_target,
-        "input_eps": numbers_to_json(design.input_eps),
+        "input_eps": _once_if_equal(design.input_eps),
         "basis": {
             "degree": int(design.basis.terms.degree),
-            "centre": numbers_to_json(design.basis.centre),
-            "scale": numbers_to_json(design.basis.scale),
-            "theta": numbers_to_json(model._basis_theta.T),
+            "centre": _once_if_equal(design.basis.centre),
+            "scale": _once_if_equal(design.basis.scale),
+            "theta": numbers_to_json(model._basis_theta.T)
+            if design.basis.terms.degree > 1
+            else None,
         },
         "relations": model._relations and [numbers_to_json(a.T) for a in model._relations],
         "why_no_uncertainty": model.why_no_uncertainty,
         "uncertainty": uncertainty
         and {
-            key: value if key == "kind" else numbers_to_json(value)
+            key: numbers_to_json(value) if isinstance(value, np.ndarray) else value
             for key, value in vars(uncertainty).items()
         },
         "history": history
@@ -132,6 +146,18 @@ def _body(model: Estimates) -> dict[str, Any]:
             "status": history.status.name,
         },
     }
+
+
+def _once_if_equal(values: np.ndarray) -> Any:
+    return numbers_to_json(values if np.ptp(values) else values[0]) if len(values) else []
+
+
+def _for_each_feature(values: Any, count: int) -> np.ndarray:
+    return (
+        array_from_json(values, count)
+        if isinstance(values, list)
+        else np.full(count, float(values))
+    )
 
 
 def loss_to_json(loss: Any) -> dict[str, Any] | None:
@@ -155,28 +181,33 @@ def _from_format_1(body: dict[str, Any]) -> dict[str, Any]:
     return body | {
         "loss": {"name": "not recorded"} if has_loss else None,
         "relations": None,
+        "effects": None,
         "uncertainty": uncertainty
-        and uncertainty | {"exact": [s == 0 for s in uncertainty["scale"]]},
+        and uncertainty
+        | {"exact": [s == 0 for s in uncertainty["scale"]], "own": None, "subtracted": 0},
         "history": history and history | {"method": "not recorded"},
     }
 
 
-def _design(body: dict[str, Any]) -> Design:
+def _design(body: dict[str, Any], slopes: int) -> Design:
     schema = schema_from_json(body)
     terms = terms_for(schema, body["basis"]["degree"])
+    if terms.count != slopes:
+        raise ValueError(f"it has {slopes:,} slopes for {terms.count:,} terms")
     centre, scale = (
-        array_from_json(body["basis"][key], terms.features) for key in ("centre", "scale")
+        _for_each_feature(body["basis"][key], terms.features) for key in ("centre", "scale")
     )
     return Design(
         schema,
         Basis(centre, scale, terms),
         bool(body["one_target"]),
-        array_from_json(body["input_eps"], terms.features),
+        _for_each_feature(body["input_eps"], terms.features),
     )
 
 
 def _fields(body: dict[str, Any]) -> dict[str, Any]:
-    design = _design(body)
+    theta = array_from_json(body["theta"], None, None).T.copy()
+    design = _design(body, len(theta) - 1)
     size, k = design.basis.terms.count + 1, len(design.targets)
     uncertainty, history = body["uncertainty"], body["history"]
     if uncertainty is not None:
@@ -184,9 +215,16 @@ def _fields(body: dict[str, Any]) -> dict[str, Any]:
         roots = array_from_json(uncertainty["roots"], 1 if shared else k, size, None)
         scale, f = (array_from_json(uncertainty[key], k) for key in ("scale", "f"))
         exact = array_from_json(uncertainty["exact"], k) > 0
-        uncertainty = Uncertainty(kind, roots, scale, f, exact)
+        own = uncertainty["own"] and array_from_json(uncertainty["own"], len(roots), size)
+        uncertainty = Uncertainty(kind, roots, scale, f, exact, own, int(uncertainty["subtracted"]))
+    levels = sum(design.schema.by_name[name].width for name in design.schema.absorbed)
+    if effects := body["effects"] if levels else None:
+        values = array_from_json(effects["values"], k, levels).T.copy()
+        effects = AbsorbedEffects(
+            values, int(effects["rank"]), array_from_json(effects["within_r2"], k)
+        )
     if relations := body["relations"]:
-        matrix = array_from_json(relations[0], None, size).T
+        matrix = array_from_json(relations[0], None, size + levels).T
         relations = Relations(matrix, array_from_json(relations[1], matrix.shape[1]))
     if history is not None:
         history = History(
@@ -200,11 +238,13 @@ def _fields(body: dict[str, Any]) -> dict[str, Any]:
         )
     return {
         **{name: kind(body[name]) for name, kind in _PLAIN.items()},
+        **{name: np.array(body[name], np.float64)[()] for name in ("l1", "l2")},
         "design": design,
+        "_effects": effects,
         "has_intercept": bool(body["intercept"]),
         "loss": _loss_from_json(body["loss"], k),
         "_relations": relations,
-        "_basis_theta": array_from_json(body["basis"]["theta"], k, size).T.copy(),
+        "_basis_theta": array_from_json(body["basis"]["theta"] or body["theta"], k, size).T.copy(),
         "_theta": array_from_json(body["theta"], k, size).T.copy(),
         "r2_by_target": array_from_json(body["r2"], k),
         "residual_sd_by_target": array_from_json(body["residual_sd"], k),

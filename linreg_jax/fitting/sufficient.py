@@ -7,6 +7,7 @@ import numpy as np
 
 from linreg_jax.core.arrays import EPS
 from linreg_jax.core.moments import Moments
+from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.scaling import Scaling, check_scaling, needs_ranges
 from linreg_jax.data.messages import listed, quoted
 from linreg_jax.data.notes import warn
@@ -73,12 +74,12 @@ def equivalent_rows(
     warn(source.notes().cautions)
     if scaling == "whiten":
         factor = trusted_factor(
-            condensed, source, intercept=True, l1=0, l2=0, residual=False
+            condensed, source, intercept=True, penalties=None, residual=False
         ).factor
     else:
         factor, _ = first_factor(condensed, intercept=True, penalised=True, eps=EPS)
     spans = condensed.spans(factor.columns, needed=by_range)
-    x, y, _ = LeastSquares(factor, 0, 0, True, EPS).equivalent_rows()
+    x, y, _ = LeastSquares(factor, Penalty(), True, EPS).equivalent_rows()
     scaled = preconditioner(scaling, factor, 0, spans).features(x)
 
     full = np.zeros((len(x), condensed.design.basis.terms.count))

@@ -15,6 +15,9 @@ from linreg_jax.data.notes import printable
 from linreg_jax.fitting.estimates import Estimates
 
 MAX_TARGETS = 10
+MAX_TERMS = 300
+"""A model with more shows only the first few of each category's levels, or of its columns."""
+_FIRST_FEW = 10
 
 _SPELT_OUT = str.maketrans({"α": "alpha", "θ": "theta", "²": "^2", "–": "-", "∞": "inf"})
 
@@ -108,8 +111,10 @@ def summary_table(model: Estimates, level: float) -> TextTable:
 
 def _section(model: Estimates, target: int, level: float) -> Section:
     def mine(values: Any) -> Any:
-        return values if model.design.one_target else np.asarray(values)[..., target]
+        values = values if model.design.one_target else np.asarray(values)[..., target]
+        return values[shown] if np.ndim(values) else values
 
+    shown = _shown_terms(model)
     columns = {"coefficient": [number(value, 9) for value in mine(model.theta)]}
     measures = [
         f"R² {number(mine(model.r2), 4)}" if model.loss is None else loss_name(model, target)
@@ -125,21 +130,39 @@ def _section(model: Estimates, target: int, level: float) -> Section:
             columns[f"{100 * share:g}%"] = [number(value, 4) for value in mine(bounds[..., side])]
         if model.loss is None:
             measures.append(f"adjusted R² {number(mine(model.adjusted_r2), 4)}")
-        if slopes := model.rows - model.dof - model.has_intercept:
+        if slopes := model.estimated_slopes:
             footer.append(
                 f"F {number(mine(model.f), 4)} on {slopes:,} and {model.dof:,} degrees of "
                 f"freedom, p {_p_value(mine(model.f_p))}"
             )
+    if model._effects and math.isfinite(mine(model.within_r2)):
+        measures.append(f"within R² {number(mine(model.within_r2), 4)}")
+    if absorbed := [model.design.schema.by_name[name] for name in model.design.schema.absorbed]:
+        sizes = (f"{column.name} ({counted(column.width, 'level')})" for column in absorbed)
+        footer.append(f"Absorbed: {', '.join(sizes)}.")
+    if hidden := len(model._theta) - len(shown):
+        footer.append(f"{counted(hidden, 'more term')} can be listed by table(), or by --table.")
     if math.isfinite(mine(model.residual_sd)):
         robust = "robust " * isinstance(model.loss, Huber)
         measures.append(f"{robust}residual deviation {number(mine(model.residual_sd), 5)}")
-    body = [list(row) for row in zip(model.names, *columns.values(), strict=True)]
+    names = ["intercept", *model.design.names_of(shown[1:] - 1)]
+    body = [list(row) for row in zip(names, *columns.values(), strict=True)]
     penalties = "".join(
-        f", {name} = {v:g}" for name, v in (("l1", model.l1), ("l2", model.l2)) if v
+        f", {name} = {np.min(v):g}" + f" to {np.max(v):g}" * bool(np.ptp(v))
+        for name, v in (("l1", model.l1), ("l2", model.l2))
+        if np.any(v)
     )
     title = f"{model.targets[target]}, fitted to {counted(model.rows, 'row')}{penalties}"
     rows = [["term", *columns], *body[0 if model.has_intercept else 1 :]]
     return Section(title, rows, [", ".join(measures), *footer])
+
+
+def _shown_terms(model: Estimates) -> np.ndarray:
+    shown = np.ones(len(model._theta), bool)
+    for start, stop in model.design.schema.categories if len(shown) > MAX_TERMS else ():
+        shown[1 + start + _FIRST_FEW : 1 + stop] = False
+    places = np.flatnonzero(shown)
+    return places if len(places) <= MAX_TERMS else places[: 5 * _FIRST_FEW + 1]
 
 
 def loss_name(model: Estimates, target: int = 0) -> str:

@@ -1,72 +1,83 @@
-"""The minimum of a quadratic under an l1 penalty, by the active-set method."""
+"""The minimum of a quadratic under an l1 penalty or bounds, by the active-set method."""
 
 import numpy as np
 from scipy.linalg import lapack
 
 from linreg_jax.core.arrays import EPS
+from linreg_jax.core.penalty import Penalty
 from linreg_jax.solvers.factor import solve_triangle
 
 
-def lasso(
+def minimum(
     root: np.ndarray,
     target: np.ndarray,
-    l1: float,
-    l2: float,
+    penalty: Penalty,
     start: np.ndarray,
-    tilt: np.ndarray | None = None,
+    tilt: np.ndarray | float = 0.0,
 ) -> np.ndarray:
-    """Minimise ½‖root·β − target‖² + tilt·β + l2/2·‖β‖² + l1·‖β‖₁ for columns of about length 1.
+    """Minimise ½‖root·β − target‖² + tilt·β + the penalty, for columns of about length 1.
 
-    Once the signs of β are known this is least squares. So solve for the present signs, and then
-    let in the columns whose gradient exceeds l1, until there are none.
+    Once it is known which coefficients rest at 0 or at a bound, and the signs of the others, this
+    is least squares. So solve for the others, and then release those that rest where the gradient
+    does not hold them, until there are none.
     """
-    beta = start.copy() if np.count_nonzero(start) <= len(root) else np.zeros_like(start)
-    signs, lowest, tilt = np.sign(beta), np.inf, 0 * beta if tilt is None else tilt
+    penalty = penalty.map(lambda values: np.broadcast_to(np.ravel(values), len(start)))
+    is_dense = np.count_nonzero(penalty.is_free(start)) > len(root) and penalty.l1 is not None
+    beta = penalty.clipped(0 * start if is_dense else start)
+    heading, lowest = np.zeros_like(beta), np.inf
     while True:
-        beta = _best_with_signs(root, target, tilt + l1 * signs, l2, beta, signs)
-        residual = root @ beta - target
-        cost = (residual @ residual + l2 * beta @ beta) / 2 + tilt @ beta + l1 * abs(beta).sum()
-        gradient = residual @ root + tilt
+        beta = _best_on_face(root, target, tilt, penalty, beta, heading)
+        residual, free = root @ beta - target, penalty.is_free(beta)
+        cost = residual @ residual / 2 + (tilt * beta).sum() + penalty.value(beta)
+        gradient = penalty.least_subgradient(beta, residual @ root + tilt + penalty.l2 * beta)
         rounding = 16 * EPS * (np.linalg.norm(target) + np.linalg.norm(beta))
-        excess = np.where(beta == 0, abs(gradient) - l1 - rounding, 0)
+        excess = np.where(free, 0, abs(gradient) - rounding)
         if not (excess > 0).any() or not cost < lowest:
             return beta
-        active = np.count_nonzero(beta)
-        room = max(active, 8) if l2 else max(1, min(max(active, 8), (len(root) - active) // 2))
+        active = np.count_nonzero(free)
+        room = max(active, 8)
+        room = room if penalty.l2.all() else max(1, min(room, (len(root) - active) // 2))
         entering = np.argsort(-excess, kind="stable")[: min(room, np.count_nonzero(excess > 0))]
-        signs, lowest = np.sign(beta), cost
-        signs[entering] = -np.sign(gradient[entering])
+        heading, lowest = np.zeros_like(beta), cost
+        heading[entering] = -gradient[entering]
 
 
-def _best_with_signs(
+def _best_on_face(
     root: np.ndarray,
     target: np.ndarray,
-    tilt: np.ndarray,
-    l2: float,
+    tilt: np.ndarray | float,
+    penalty: Penalty,
     beta: np.ndarray,
-    signs: np.ndarray,
+    heading: np.ndarray,
 ) -> np.ndarray:
-    """Head for the minimum with these signs, dropping coefficients that reach 0 on the way."""
-    active = np.flatnonzero(signs)
-    now, result = beta[active], np.zeros_like(beta)
+    """Head for the minimum over the free coefficients, and stop each one that meets a corner."""
+    low, high, slope = penalty.face(beta, heading)
+    moves = penalty.is_free(beta) | (heading != 0)
+    active, beta, resting = np.flatnonzero(moves), beta.copy(), np.flatnonzero(~moves & (beta != 0))
+    # The least of ridges keeps dependent columns apart. Without l1 to choose among them it must
+    # outweigh rounding, and it is centred on β so as to leave no bias.
+    anchor = np.where((slope == 0) & (penalty.l2 == 0), 16 * EPS, 0)
+    ridge, tilt = np.maximum(penalty.l2 + anchor, EPS**1.5), tilt + slope - anchor * beta
     if len(active):
-        # The least of ridges keeps dependent columns apart. It is far below rounding otherwise.
-        triangle = np.diag(np.append(np.full(len(active), max(l2, EPS**1.5) ** 0.5), 0))
-        triangle = _with_rows(triangle, np.column_stack([root[:, active], target]))
+        left = target - root[:, resting] @ beta[resting]
+        triangle = np.diag(np.append(np.sqrt(ridge[active]), 0))
+        triangle = _with_rows(triangle, np.column_stack([root[:, active], left]))
     while len(active):
         square, fitted = triangle[:-1, :-1], triangle[:-1, -1:]
         fitted = fitted - solve_triangle(square, tilt[active, None], transposed=True)
-        goal = solve_triangle(square, fitted)[:, 0]
-        crossing = np.flatnonzero(goal * signs[active] <= 0)
-        if not len(crossing):
-            result[active] = goal
+        now, goal = beta[active], solve_triangle(square, fitted)[:, 0]
+        corners = np.clip(goal, low[active], high[active])
+        if not len(crossing := np.flatnonzero(corners != goal)):
+            beta[active] = goal
             break
-        shares = abs(now[crossing]) / np.maximum(abs(now - goal)[crossing], 1e-300)
+        shares = abs(now - corners)[crossing] / np.maximum(abs(now - goal)[crossing], 1e-300)
         first = crossing[shares.argmin()]
-        now, active = np.delete(now + shares.min() * (goal - now), first), np.delete(active, first)
+        beta[active] = np.clip(now + shares.min() * (goal - now), low[active], high[active])
+        beta[active[first]], active = corners[first], np.delete(active, first)
+        triangle[:, -1] -= corners[first] * triangle[:, first]
         fewer = np.delete(triangle, first, axis=1)
         triangle = _with_rows(np.delete(fewer, first, axis=0), fewer[[first]])
-    return result
+    return beta
 
 
 def _with_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -35,15 +35,15 @@ def sample_size(loss: Loss, rows: int, columns: int) -> int:
 def minimise(problem: RowProblem, limit: int, epsilon: float | None) -> Minimum:
     if pinball := _as_pinball(problem):
         tau, scale = pinball
-        scaled = dataclasses.replace(
-            problem, l1=problem.l1 / scale, l2=problem.l2 / scale, loss=Quantile(tau)
-        )
+        penalty = problem.penalty.scaled(1.0, 1 / scale)
+        scaled = dataclasses.replace(problem, penalty=penalty, loss=Quantile(tau))
         theta, history, _ = quantile.fit(scaled, limit, epsilon)
         history = dataclasses.replace(history, costs=scale * history.costs)
         if isinstance(problem.loss, Quantile) or _has_cost(problem, theta, history.costs[-1]):
             return Minimum(Solution(theta, history), problem, None)
 
-    method, costs = "steps by an active set" if problem.l1 else "L-BFGS", list[float]()
+    method = "L-BFGS" if problem.penalty.is_smooth else "steps by an active set"
+    costs: list[float] = []
     theta, loss = (_start(problem), problem.loss) if problem.is_small else fit_sample(problem, 0.01)
     method += ", from a fit to a sample" * (not problem.is_small)
     if huber.needs_delta(problem.loss):

@@ -28,17 +28,24 @@ class Coordinates:
 
     def theta(self, phi: AnyArray) -> np.ndarray:
         used = np.asarray(phi)[: self.preconditioner.size + 1, : len(self.problem.y_centre)]
-        return self.preconditioner.theta(self.unit * used)
+        return self.problem.feasible(self.preconditioner.theta(self.unit * used))
 
     def padded(self, phi: np.ndarray) -> np.ndarray:
         return _padded(phi, self.shape)
 
-    @property
-    def l1(self) -> np.ndarray | None:
-        l1, stretch = self.problem.l1, self.preconditioner.stretch
-        if not l1 or stretch is None:
-            return None
-        return _padded(l1 * stretch / self.unit, (self.shape[0] - 1,))[:, None]
+    def flat(self, first: np.ndarray) -> np.ndarray:
+        """Give the φ with this first row, whose slopes are as near 0 as the bounds allow."""
+        phi = self.padded(first)
+        return np.vstack([phi[0], self.penalty.clipped(phi[1:])])
+
+    @functools.cached_property
+    def penalty(self) -> Penalty:
+        """The penalty on φ or, under whitening, on the slopes that it is mixed into."""
+        penalty, stretch = self.problem.penalty, self.preconditioner.stretch
+        n = len(self.problem.factor.columns)
+        if stretch is not None:
+            penalty = penalty.scaled(stretch[:, None] * self.unit, self.unit**-2)
+        return penalty.map(lambda values: _padded(values + np.zeros((n, 1)), (padded_size(n), 1)))
 
     @functools.cached_property
     def _mixing(self) -> np.ndarray:
@@ -47,18 +54,12 @@ class Coordinates:
 
     def objective(self, rows: Rows, loss: Loss | None = None) -> Objective:
         """Give J of φ, on rows whose x is the standardised columns."""
-        problem, stretch, (size, targets) = self.problem, self.preconditioner.stretch, self.shape
-        x = rows.x - self.preconditioner.offset
-        if stretch is None:
-            l2, mixing = np.array(problem.l2), self._mixing
-        else:
-            x, l2, mixing = x * stretch, _padded(problem.l2 * stretch**2, (size - 1,)), None
+        stretch, x = self.preconditioner.stretch, rows.x - self.preconditioner.offset
+        x, mixing = (x, self._mixing) if stretch is None else (x * stretch, None)
         x = _padded(x, (*x.shape[:-1], padded_size(x.shape[-1])))
-        rows = Rows(x, _padded(rows.y, (*rows.y.shape[:-1], targets)), rows.weights)
+        rows = Rows(x, _padded(rows.y, (*rows.y.shape[:-1], self.shape[1])), rows.weights)
         unit = None if self.unit == 1 else np.float64(self.unit)
-        return Objective(
-            rows, Penalty(l2.reshape(-1, 1), self.l1), unit, loss, mixing, problem.intercept
-        )
+        return Objective(rows, self.penalty, unit, loss, mixing, self.problem.intercept)
 
     def equivalent_objective(self) -> Objective:
         assert isinstance(self.problem, LeastSquares)
@@ -72,7 +73,8 @@ class Coordinates:
         if stretch is None or not len(stretch):
             return 2.0
         root = problem.factor.standardised.root * stretch
-        design, penalty = np.zeros((len(root) + 1, len(stretch) + 1)), problem.l2 * stretch**2
+        design = np.zeros((len(root) + 1, len(stretch) + 1))
+        penalty = np.ravel(problem.penalty.l2) * stretch**2
         design[0, 0], design[0, 1:] = problem.intercept, -self.preconditioner.offset * stretch
         design[1:, 1:] = root
         if problem.factor.is_wide:

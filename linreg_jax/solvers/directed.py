@@ -12,6 +12,7 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.compiling import as_pytree, padded_size
 from linreg_jax.core.losses import Huber, Quantile
 from linreg_jax.core.passes import Pass
+from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.rates import LADDER, ladder
 from linreg_jax.core.status import Status
 from linreg_jax.solvers import stepping
@@ -61,14 +62,14 @@ def descend(problem: Problem, solver: Descent, data: Data) -> Solution:
         run = descender.best(descender.until(run, min(limit, _SWEEP_STEPS)))
     is_open = solver.steps is None and solver.batch_size is None and solver.epsilon is None
     run = descender.until_arrival(run, limit) if is_open else descender.until(run, limit)
-    solution = descender.solution(run, alphas, method_name(solver, problem.l1))
+    solution = descender.solution(run, alphas, method_name(solver, problem.penalty))
     if solution.history.status == Status.DIVERGED:
         raise _divergence(descender.limit, run.alphas[0], was_swept=len(alphas) > 1)
     return solution
 
 
-def method_name(solver: Descent, l1: float) -> str:
-    name = "proximal descent" if l1 else "plain descent"
+def method_name(solver: Descent, penalty: Penalty) -> str:
+    name = "plain descent" if penalty.is_smooth else "proximal descent"
     if not solver.method.plain:
         function = getattr(solver.optimizer, "func", solver.optimizer)
         known = getattr(function, "__module__", "").startswith("optax")
@@ -83,7 +84,7 @@ def unit_of_steps(plain: bool, y_spread: np.ndarray) -> float:
 
 def _descender(problem: Problem, solver: Descent, data: Data) -> Descender:
     method, k = solver.method, len(problem.y_centre)
-    scaling = preconditioner(solver.scaling, problem.factor, problem.l2, data.spans)
+    scaling = preconditioner(solver.scaling, problem.factor, problem.penalty.l2, data.spans)
     unit = unit_of_steps(method.plain, problem.y_spread)
     coordinates, start = Coordinates(problem, scaling, unit), np.zeros((1, k))
     if method.plain and solver.alpha is not None:  # the textbook starts by predicting 0
@@ -101,7 +102,7 @@ def _descender(problem: Problem, solver: Descent, data: Data) -> Descender:
         coordinates,
         dataclasses.replace(method, epsilon=solver.epsilon and solver.epsilon / unit**2),
         advance,
-        coordinates.padded(start / unit),
+        coordinates.flat(start / unit),
         limit=coordinates.largest_stable_alpha() if method.plain else None,
         is_limit_exact=method.plain and solver.loss is None and solver.batch_size is None,
     )

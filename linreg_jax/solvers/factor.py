@@ -150,9 +150,9 @@ class Factor:
         columns, x_mean = self.columns[places], self.x_mean[places]
         return dataclasses.replace(self, columns=columns, x_mean=x_mean, root=self.root[:, places])
 
-    def ridge(self, l2: float) -> "Factor":
-        """Fold in l2/2 · Σβⱼ², which is the error of n more rows."""
-        if l2 == 0:
+    def ridge(self, l2: AnyArray) -> "Factor":
+        """Fold in Σ l2ⱼ/2 · βⱼ², which is the error of n more rows."""
+        if not np.any(l2):
             return self
         return self.with_rows(l2**0.5 * np.eye(len(self.root)), 0 * self.target, is_triangle=True)
 

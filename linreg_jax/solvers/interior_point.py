@@ -46,7 +46,8 @@ def minimise(programme: Programme, precision: float = 1e-14) -> Optimum:
     scale = float(weights @ abs(y) / weights.sum()) or 1.0
     phi = np.zeros(x.shape[1])
     # The residual is parts[0] − parts[1]. Each part vanishes where its dual's slack does not.
-    parts, slacks = np.maximum([y, -y], 0) + scale, np.array([high, -low])
+    duals = np.where(low * high < 0, 0, (low + high) / 2)
+    parts, slacks = np.maximum([y, -y], 0) + scale, np.array([high - duals, duals - low])
     for _ in range(_MAX_STEPS):
         gap = np.vdot(parts, slacks)
         if gap <= precision * scale * weights.sum():

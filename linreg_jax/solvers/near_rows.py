@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse
 
 from linreg_jax.core.arrays import EPS, Rows
+from linreg_jax.core.penalty import Penalty
 from linreg_jax.solvers import interior_point
 from linreg_jax.solvers.interior_point import Programme
 from linreg_jax.solvers.preconditioner import whitening
@@ -65,21 +66,28 @@ def vertex_near(
     scale, matrix = typical_residual(problem, theta), _whitening_matrix(problem)
     frame = _Frame(problem, problem.plane(theta), problem.plane(matrix), _FAR * scale)
     around = around or Neighbourhood(math.inf, math.inf, math.inf, theta)
+    bounds = np.array(problem.penalty.bounds or (-np.inf, np.inf)).reshape(2, -1)
+    bounds = np.broadcast_to(bounds, (2, len(theta) - 1))
+    binding, table = bounds == theta[1:, 0], _table(frame, around)
     while True:
-        table = _table(frame, around)
-        programme = _programme(problem, theta, matrix, table, pull=1e-8 / scale * is_start)
+        corners = _corners(problem.penalty, np.where(binding, bounds, np.nan))
+        programme = _programme(problem, theta, matrix, table, corners, 1e-8 / scale * is_start)
         phi, duals, on_plane = interior_point.minimise(programme, 1e-9 if is_start else 1e-14)
-        after = theta + matrix @ phi[:, None]
-        if problem.l1:
-            after[1:][on_plane[len(table) :]] = 0
+        after, resting = theta + matrix @ phi[:, None], on_plane[len(table) :]
+        after[1 + corners.slopes[resting], 0] = corners.at[resting]
+        # A distant bound would cost the programme its digits, so each joins only once it is broken.
+        if (broken := [after[1:, 0] < bounds[0], after[1:, 0] > bounds[1]] & ~binding).any():
+            binding |= broken
+            continue
+        after = problem.feasible(after)
         job = functools.partial(_pinball_sums, frame, problem.plane(after - theta))
         before, cost, clipped, crossed = problem.sum(job, blocks=2)
         if not crossed or (is_start and frame.far > _FAR**2 * scale):
             break
-        frame = dataclasses.replace(frame, far=frame.far * _FAR)
+        table = _table(frame := dataclasses.replace(frame, far=frame.far * _FAR), around)
 
     bound = duals @ (programme.y - programme.x @ phi)
-    gap = clipped + problem.l1 * abs(after[1:]).sum() - bound
+    gap = clipped + corners.cost(after[1:, 0]) - bound
     rounding = 1e-11 * min(clipped, _FAR * scale) + 1e-13 * scale
     rounding += 16 * EPS * problem.rounding(after).item()
     is_optimal = gap <= rounding and abs(programme.imbalance(phi, duals)).max(initial=0) <= 1e-8
@@ -92,10 +100,13 @@ def vertex_near(
 def _whitening_matrix(problem: RowProblem) -> np.ndarray:
     """Give the map from the programme's φ to a change of θ. A row's length is then its leverage."""
     factor = problem.factor.standardised
-    if factor.is_wide and problem.l1:  # whose optimum lies outside the span of the rows
+    is_even = problem.penalty.is_smooth and not np.ptp(problem.penalty.l2)
+    if factor.is_wide and not is_even:  # whose optimum lies outside the span of the rows
         matrix = np.eye(len(factor.columns) + 1)
     else:
-        preconditioner = whitening(factor, 1e-6 if problem.l1 or problem.l2 else 0)
+        preconditioner = whitening(
+            factor, 0 if is_even and not np.any(problem.penalty.l2) else 1e-6
+        )
         matrix = preconditioner.theta(np.eye(preconditioner.size + 1))
     return matrix[:, 1 - problem.intercept :]
 
@@ -158,19 +169,46 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
+class _Corners(NamedTuple):
+    """l1 and bounds as more rows, each with the loss max(low·r, high·r) for r = at − a slope."""
+
+    slopes: np.ndarray
+    at: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def cost(self, slopes: np.ndarray) -> float:
+        misses = self.at - slopes[self.slopes]
+        return float(np.maximum(self.low * misses, self.high * misses).sum())
+
+
+def _corners(penalty: Penalty, bounds: np.ndarray) -> _Corners:
+    """The loss's slope is at most 1, so a steeper corner is a wall. NaN stands for no bound."""
+    zeros = np.zeros(bounds.shape[1])
+    l1 = np.minimum(zeros if penalty.l1 is None else np.ravel(penalty.l1) + zeros, 2)
+    walls = 2 + l1 + np.ravel(penalty.l2) * abs(bounds)
+    at = np.vstack([np.where(l1 > 0, 0, np.nan), bounds])
+    low, high = np.array([-l1, zeros, -walls[1]]), np.array([l1, walls[0], zeros])
+    used = ~np.isnan(at)
+    return _Corners(np.nonzero(used)[1], at[used], low[used], high[used])
+
+
 def _programme(
-    problem: RowProblem, theta: np.ndarray, matrix: np.ndarray, table: np.ndarray, pull: float
+    problem: RowProblem,
+    theta: np.ndarray,
+    matrix: np.ndarray,
+    table: np.ndarray,
+    corners: _Corners,
+    anchor: float,
 ) -> Programme:
-    """Pose it for a table. A slight `pull` towards θ holds what a sample leaves free."""
-    tau = problem.loss.tau
-    x, y, shares = table[:, :-2], table[:, -2], table[:, -1]
-    low, high, mixing, slopes = (tau - 1) * shares, tau * shares, matrix[1:], theta[1:, 0]
-    if problem.l1:  # l1·|θⱼ| is the loss of one more row
-        bound = np.full(len(slopes), min(problem.l1, 2))  # from 1 on, every slope is 0
-        x, y = np.vstack([x, mixing]), np.append(y, -slopes)
-        low, high = np.append(low, -bound), np.append(high, bound)
-    ridge = problem.l2 * mixing.T @ mixing + pull * np.eye(x.shape[1])
-    return Programme(np.ascontiguousarray(x), y, low, high, ridge, problem.l2 * slopes @ mixing)
+    """Pose it for a table. A slight ridge, the `anchor`, holds what a sample leaves free."""
+    tau, shares, mixing, slopes = problem.loss.tau, table[:, -1], matrix[1:], theta[1:, 0]
+    x = np.vstack([table[:, :-2], mixing[corners.slopes]])
+    y = np.append(table[:, -2], corners.at - slopes[corners.slopes])
+    low, high = np.append((tau - 1) * shares, corners.low), np.append(tau * shares, corners.high)
+    weighted = problem.penalty.l2 * mixing
+    ridge = weighted.T @ mixing + anchor * np.eye(x.shape[1])
+    return Programme(x, y, low, high, ridge, slopes @ weighted)
 
 
 def _pinball_sums(frame: _Frame, change: Plane, block: Rows) -> np.ndarray:

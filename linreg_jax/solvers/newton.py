@@ -1,7 +1,7 @@
 """Descent with P the inverse of a model of the Hessian, where α = 1 is the natural step.
 
 Under squared error the model is exact, and one step is Newton's. Under another loss L-BFGS learns
-what the model lacks. Under l1 an active set minimises the model together with the penalty.
+what the model lacks. Under l1 or bounds an active set minimises the model and the penalty together.
 """
 
 import collections
@@ -97,7 +97,7 @@ def verdict(problem: Curved, path: Path, method: str) -> tuple[Solution, Point, 
         status=Status.CONVERGED if measure.converged else Status.UNFINISHED,
         distance=problem.relative(measure),
         method=method,
-        whitened_at=None if problem.l1 else 0,
+        whitened_at=0 if problem.penalty.is_smooth else None,
     )
     return Solution(point.theta, history), point, measure
 
@@ -105,7 +105,7 @@ def verdict(problem: Curved, path: Path, method: str) -> tuple[Solution, Point, 
 def _direction(
     problem: Curved, point: Point, hessian: Hessian, pairs: Sequence[tuple[np.ndarray, np.ndarray]]
 ) -> np.ndarray:
-    if problem.l1:
+    if not problem.penalty.is_smooth:
         return _proximal_direction(problem, point, hessian)
     direction, shares = -point.gradient, []
     for step, change in reversed(pairs):
@@ -123,11 +123,11 @@ def _direction(
 
 def _proximal_direction(problem: Curved, point: Point, hessian: Hessian) -> np.ndarray:
     root, offset, curvature = hessian.factor.root, hessian.factor.x_mean, hessian.curvature
-    l1, l2, gradient = problem.l1 / curvature, problem.l2 / curvature, point.gradient / curvature
+    penalty, gradient = problem.penalty.scaled(1.0, 1 / curvature), point.gradient / curvature
     slopes = point.theta[1:]
-    tilts = gradient[1:] - offset[:, None] * gradient[:1] - l2 * slopes
+    tilts = gradient[1:] - offset[:, None] * gradient[:1] - penalty.l2 * slopes
     goals = [
-        active_set.lasso(root, root @ start, l1, l2, start, tilt)
+        active_set.minimum(root, root @ start, penalty, start, tilt)
         for start, tilt in zip(slopes.T, tilts.T, strict=True)
     ]
     change = np.array(goals).T - slopes
@@ -143,18 +143,17 @@ def _line_search(
     """
 
     def slope(point: Point, side: int) -> float:
-        slopes, change = point.theta[1:], direction[1:]
-        signs = np.where(slopes == 0, side * np.sign(change), np.sign(slopes))
-        return float(np.vdot(point.gradient, direction) + problem.l1 * np.vdot(signs, change))
+        tilt = problem.penalty.face(point.theta[1:], side * direction[1:])[2]
+        return float(np.vdot(point.gradient, direction) + np.vdot(tilt, direction[1:]))
 
     first = slope(start, 1)
     rounding = abs(start.cost) + start.slope_size * problem.rounding(start.theta).sum()
     blur = max(1e-12, 16 * problem.eps) * rounding
     best, low, high, alpha = start, (0.0, first), (math.inf, math.nan), 1.0
     for _ in range(_MAX_TRIALS if first < 0 else 0):
-        point = at(start.theta + alpha * direction)
+        point = at(problem.feasible(start.theta + alpha * direction))
         now, rose = slope(point, -1), not point.cost <= start.cost + blur
-        if not rose and (abs(now) <= -0.9 * first or (problem.l1 and now < 0)):
+        if not rose and (abs(now) <= -0.9 * first or (now < 0 and not problem.penalty.is_smooth)):
             return point, alpha
         if rose or now > 0:
             high = alpha, now

@@ -67,12 +67,12 @@ class Descent:
     def method(self) -> Method:
         return Method(self.epsilon, optimizer=comparable(self.optimizer or optax.sgd))
 
-    def check(self, l1: float) -> None:
+    def check(self, is_smooth: bool) -> None:
         """Refuse a pairing that would give a wrong answer."""
-        dataclasses.replace(self.method, batch_size=self.batch_size).check(is_smooth=l1 == 0)
-        if l1 and self.scaling == "whiten":
+        dataclasses.replace(self.method, batch_size=self.batch_size).check(is_smooth)
+        if not is_smooth and self.scaling == "whiten":
             raise ValueError(
-                "l1 cannot go with whitening, which mixes the coefficients it acts on."
+                "l1 cannot go with whitening, nor can bounds: it mixes the slopes that they act on."
             )
 
 

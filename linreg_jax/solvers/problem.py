@@ -1,7 +1,7 @@
 """J as the host's solvers see it: its value, its gradient, and one test of how far θ is from done.
 
-θ is that of the standardised columns, so the penalties are plain numbers and θ₀ is the prediction
-at the means of x, less `y_centre`.
+θ is that of the standardised columns, on whose slopes the penalty acts. θ₀ is the prediction at the
+means of x, less `y_centre`.
 """
 
 import abc
@@ -13,10 +13,10 @@ import numpy as np
 from jax.tree_util import Partial
 
 from linreg_jax.core import status
-from linreg_jax.core.arrays import EPS, Rows
+from linreg_jax.core.arrays import EPS, AnyArray, Rows
 from linreg_jax.core.compress import rows_with_moments
 from linreg_jax.core.losses import squared_error
-from linreg_jax.core.penalty import Penalty
+from linreg_jax.core.penalty import Penalty, snapped
 from linreg_jax.solvers.derivatives import terms
 from linreg_jax.solvers.factor import Factor
 from linreg_jax.solvers.preconditioner import Preconditioner, whitening
@@ -43,7 +43,7 @@ class Hessian:
 
     factor: Factor
     curvature: float
-    l2: float
+    l2: AnyArray
 
     @functools.cached_property
     def whitening(self) -> Preconditioner:
@@ -80,8 +80,8 @@ class Problem(abc.ABC):
     """What any descent needs."""
 
     factor: Factor
-    l1: float
-    l2: float
+    penalty: Penalty
+    """The same for all targets."""
     intercept: bool
     eps: float
     """How coarsely J and its gradient are rounded."""
@@ -101,6 +101,10 @@ class Problem(abc.ABC):
     @property
     @abc.abstractmethod
     def y_spread(self) -> np.ndarray: ...
+
+    def feasible(self, theta: np.ndarray) -> np.ndarray:
+        bounds = self.penalty.bounds
+        return theta if bounds is None else np.vstack([theta[0], snapped(theta[1:], bounds)])
 
     def relative(self, measure: Measure) -> float:
         """Give the worst target's distance in its own deviations."""
@@ -128,22 +132,12 @@ class Curved(Problem):
         return point.cost, self.measure(point, self.hessian(point))
 
     def measure(self, point: Point, hessian: Hessian) -> Measure:
-        if self.l1:  # the optimality conditions, since the covariance may have no inverse
-            slopes = Penalty(l1=self.l1).least_subgradient(point.theta[1:], point.gradient[1:])
-            squares = np.concatenate([point.gradient[:1], slopes]) ** 2
-        else:
-            squares = hessian.whitening.gradient(point.gradient) ** 2
-        squares = squares.sum(axis=0) + self._beyond_the_rows(point, hessian)
+        if self.penalty.is_smooth:
+            squares = hessian.whitening.squared_length(point.gradient)
+        else:  # the optimality conditions, since the covariance may have no inverse
+            slopes = self.penalty.least_subgradient(point.theta[1:], point.gradient[1:])
+            squares = point.gradient[0] ** 2 + (slopes**2).sum(axis=0)
         return Measure(np.sqrt(squares) / hessian.curvature, *self.tolerances(point, hessian))
-
-    def _beyond_the_rows(self, point: Point, hessian: Hessian) -> np.ndarray | float:
-        """Wide data is whitened only along its rows. Across them, the ridge alone bends J."""
-        if self.l1 or not self.l2 or not self.factor.is_wide:
-            return 0.0
-        root, gradient = hessian.factor.root, point.gradient[1:]
-        u, singular = hessian.factor.principal_axes(self.l2 / hessian.curvature)
-        along = ((u.T @ (root @ gradient) / singular[:, None]) ** 2).sum(axis=0)
-        return np.maximum((gradient**2).sum(axis=0) - along, 0) * hessian.curvature / self.l2
 
     def rounding(self, theta: np.ndarray) -> np.ndarray:
         """Give the size of the terms in a prediction, which its rounding is a share of."""
@@ -152,9 +146,8 @@ class Curved(Problem):
     def penalised(self, theta: np.ndarray, cost: float, gradient: np.ndarray) -> Point:
         """Add the penalties to the mean loss and its gradient."""
         gradient[0] *= self.intercept
-        gradient[1:] += self.l2 * theta[1:]
-        cost += self.l2 * (theta[1:] ** 2).sum() / 2 + self.l1 * abs(theta[1:]).sum()
-        return Point(theta, float(cost), gradient)
+        gradient[1:] += self.penalty.l2 * theta[1:]
+        return Point(theta, float(cost + self.penalty.value(theta[1:])), gradient)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -196,7 +189,7 @@ class LeastSquares(Curved):
 
     @functools.cached_property
     def _hessian(self) -> Hessian:
-        return Hessian(self.factor.standardised, 1.0, self.l2)
+        return Hessian(self.factor.standardised, 1.0, self.penalty.l2)
 
     def equivalent_rows(self, least: int = 0) -> Rows:
         """Give at least so many rows on which J is that of the standardised, centred data."""

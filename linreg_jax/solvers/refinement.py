@@ -68,7 +68,7 @@ def _gradient(
     """Give ∇J and the mean squared residual."""
 
     def reduce(_: int, chunk: Rows) -> dict[str, object] | None:
-        x, y, weights = chunk.present()
+        x, y, weights = chunk.present().dense()
         if not len(x):
             return None
         ones = TwoFloat.of(np.ones((1, len(x))))

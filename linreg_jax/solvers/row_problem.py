@@ -102,8 +102,8 @@ class RowProblem(Curved):
             sample=sample,
         )
 
-    def sum(self, reduce: Callable[[Rows], Sums], blocks: int = 1) -> Sums:
-        return self.fold(self.design.into(reduce, blocks))
+    def sum(self, reduce: Callable[[Rows], Sums], blocks: int = 1, sparse: bool = False) -> Sums:
+        return self.fold(self.design.into(reduce, blocks, sparse))
 
     @property
     def y_centre(self) -> np.ndarray:
@@ -114,8 +114,8 @@ class RowProblem(Curved):
         return np.array([self.sample.spread])
 
     def flat(self, prediction: float) -> np.ndarray:
-        """Give the θ with no slopes that predicts this, if it has an intercept."""
-        return np.eye(len(self.factor.columns) + 1, 1) * prediction * self.intercept
+        """Give the θ with the least slopes that predicts this, if it has an intercept."""
+        return self.feasible(np.eye(len(self.factor.columns) + 1, 1) * prediction * self.intercept)
 
     def plane(self, theta: np.ndarray) -> Plane:
         factor = self.factor
@@ -147,7 +147,8 @@ class RowProblem(Curved):
         factor, plane, width = self.factor, self.plane(theta), self.design.columns + 1
         blocks = _VALUES_IN_A_CALL // (width * passes.block_rows(width)) or 1
         with np.errstate(all="ignore"):
-            means = self.sum(Partial(_loss_sums, differentiate, plane), blocks) / self.weight
+            sums = self.sum(Partial(_loss_sums, differentiate, plane), blocks, sparse=True)
+            means = sums / self.weight
             cost, slope, curvature, secant, squared_slope = means[:5]
             centred = means[5:][factor.columns] - (plane.shift is None) * factor.x_mean * slope
             point = self.penalised(theta, cost, np.append(slope, centred / factor.sd)[:, None])
@@ -171,7 +172,7 @@ class RowProblem(Curved):
         # Far from the optimum nearly every row is an outlier, with no curvature of its own.
         curvature = point.curvature if point.curvature > point.secant / 20 else point.secant
         return Hessian(
-            self.factor.standardised, curvature if 0 < curvature < np.inf else 1, self.l2
+            self.factor.standardised, curvature if 0 < curvature < np.inf else 1, self.penalty.l2
         )
 
     def _hessian_from(self, sums: np.ndarray, root: np.ndarray) -> Hessian:
@@ -180,7 +181,7 @@ class RowProblem(Curved):
         mean = means[:, 0] * self.intercept
         bend = cholesky(means[:, 1:] - np.outer(mean, mean) + 1e-12 * np.eye(len(mean)))
         factor = dataclasses.replace(self.factor.standardised, x_mean=mean @ root, root=bend @ root)
-        return Hessian(factor, curvature, self.l2)
+        return Hessian(factor, curvature, self.penalty.l2)
 
     def whitener(self, theta: np.ndarray) -> Whitener:
         """Give the map to whitened features, with θ as its fit."""
@@ -200,7 +201,7 @@ class Targets(Problem):
 
     @classmethod
     def of(cls, each: list[RowProblem]) -> "Targets":
-        return cls(each[0].factor, each[0].l1, each[0].l2, each[0].intercept, each[0].eps, each)
+        return cls(each[0].factor, each[0].penalty, each[0].intercept, each[0].eps, each)
 
     @property
     def y_centre(self) -> np.ndarray:

@@ -36,17 +36,22 @@ class Products:
     """Its means and its target hold the fit."""
     target: AnyArray
     intercept: AnyArray
+    """Or 1 / each level's share, where a level's mean stands for it and y ends in the codes."""
     weight: AnyArray
     weigh: Callable[[Fitted], dict[str, AnyArray]]
 
     def __call__(self, block: Rows) -> dict[str, AnyArray]:
-        fit, t = self.whitener, self.target
+        white, rows = self.fitted(block)
+        weighings = {"high leverage": rows.leverage > 0.499, **self.weigh(rows)}
+        return {name: _products(white, weights) for name, weights in weighings.items()}
+
+    def fitted(self, block: Rows) -> tuple[AnyArray, Fitted]:
+        """Give the whitened x too."""
+        fit, t, means = self.whitener, self.target, self.intercept
         white = block._replace(x=fit.features(block.x))
         prediction = fit.y_mean[t] + product(white.x, fit.target[:, t])
-        rows = Fitted(prediction, block.y[:, t], *leverages(white, self.intercept, self.weight))
-        weighings = {"high leverage": rows.leverage > 0.499, **self.weigh(rows)}
-
-        return {name: _products(white.x, weights) for name, weights in weighings.items()}
+        means = means[block.y[:, -1].astype(int)] if np.ndim(means) else means
+        return white.x, Fitted(prediction, block.y[:, t], *leverages(white, means, self.weight))
 
 
 def _products(x: AnyArray, weights: AnyArray) -> AnyArray:

@@ -55,12 +55,15 @@ class Solution(NamedTuple):
 
 def side_by_side(solutions: list[Solution]) -> Solution:
     """Join the solutions of single targets. J is their sum, and the status the worst."""
-    histories = [solution.history for solution in solutions]
+    history = joined_history([solution.history for solution in solutions])
+    return Solution(np.hstack([solution.theta for solution in solutions]), history)
+
+
+def joined_history(histories: list[History]) -> History:
     longest = max(histories, key=lambda history: history.steps)
-    history = dataclasses.replace(
+    return dataclasses.replace(
         longest,
         costs=sum(np.pad(h.costs, (0, longest.steps - h.steps), "edge") for h in histories),  # type: ignore[arg-type]
         status=max(history.status for history in histories),
         distance=max(history.distance for history in histories),
     )
-    return Solution(np.hstack([solution.theta for solution in solutions]), history)

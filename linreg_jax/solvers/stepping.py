@@ -60,7 +60,8 @@ def by_passes(coordinates: Coordinates) -> Advance:
         gradients = [coordinates.preconditioner.gradient(point.gradient) for point in points]
         costs = np.array([point.cost for point in points]) / coordinates.unit**2
         gradient = np.array(list(map(coordinates.padded, gradients))) / coordinates.unit
-        return _step_along(costs, gradient, coordinates.l1, method, alphas, states), costs[:, None]
+        states = _step_along(costs, gradient, coordinates.penalty, method, alphas, states)
+        return states, costs[:, None]
 
     return advance
 
@@ -127,10 +128,10 @@ class _Tangent(NamedTuple):
 
 @bounded_jit
 def _step_along(
-    costs: Any, gradients: Any, l1: Any, method: Method, alphas: Any, states: State
+    costs: Any, gradients: Any, penalty: Penalty, method: Method, alphas: Any, states: State
 ) -> State:
     def step(cost: jax.Array, gradient: jax.Array, alpha: jax.Array, state: State) -> State:
-        tangent: Any = _Tangent(state.theta, cost, gradient, Penalty(l1=l1))
+        tangent: Any = _Tangent(state.theta, cost, gradient, penalty)
         return loop.step(tangent, method, alpha, state)[0]
 
     return jax.vmap(step)(costs, gradients, alphas, states)

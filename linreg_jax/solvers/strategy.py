@@ -30,8 +30,9 @@ def least_squares(problem: LeastSquares, solver: Descent, data: Data) -> Solutio
         with host_precision():
             return directed.descend(problem, solver, data)
     factor, k = problem.factor, len(problem.y_centre)
-    theta, swept = np.zeros((len(factor.columns) + 1, k)), None
-    if solver.scaling != "whiten" and not factor.is_wide and factor.root.size * k <= _DEAR_STEP:
+    theta, swept = problem.feasible(np.zeros((len(factor.columns) + 1, k))), None
+    is_cheap = not factor.is_wide and factor.root.size * k <= _DEAR_STEP
+    if solver.scaling != "whiten" and is_cheap and problem.penalty.bounds is None:
         swept, measure = _swept(problem, solver, data)
         if measure.arrived:
             return swept
@@ -39,14 +40,14 @@ def least_squares(problem: LeastSquares, solver: Descent, data: Data) -> Solutio
 
     path = newton.descend(problem, problem.at(theta), _MAX_NEWTON_STEPS)
     steps = "a Newton step" if len(path.costs) == 1 else "Newton steps"
-    method = "an active set" if problem.l1 else f"{steps} on whitened features"
+    method = f"{steps} on whitened features" if problem.penalty.is_smooth else "an active set"
     solution, _, _ = newton.verdict(problem, path, method)
     return solution._replace(history=swept.history.then(solution.history)) if swept else solution
 
 
 def _swept(problem: LeastSquares, solver: Descent, data: Data) -> tuple[Solution, Measure]:
     coordinates = Coordinates(
-        problem, preconditioner(solver.scaling, problem.factor, problem.l2, data.spans)
+        problem, preconditioner(solver.scaling, problem.factor, problem.penalty.l2, data.spans)
     )
     alphas = ladder(np.float64(limit := coordinates.largest_stable_alpha()))
     with host_precision():
@@ -55,7 +56,7 @@ def _swept(problem: LeastSquares, solver: Descent, data: Data) -> tuple[Solution
     point = problem.checked_at(coordinates.theta(phis[best]))
     path = newton.Path(point, problem.hessian(point), costs[best].tolist())
     (theta, history, _), _, measure = newton.verdict(
-        problem, path, directed.method_name(solver, problem.l1)
+        problem, path, directed.method_name(solver, problem.penalty)
     )
     swept = tuple(alphas.tolist())
     history = dataclasses.replace(history, alpha=swept[best], swept=swept, whitened_at=None)

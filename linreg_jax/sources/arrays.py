@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.core import passes
-from linreg_jax.core.arrays import EPS, SINGLE_EPS, Rows
-from linreg_jax.core.features import Terms
+from linreg_jax.core.arrays import EPS, SINGLE_EPS, Rows, in_numpy
+from linreg_jax.core.sparse import is_sparse, values_in_a_row
 from linreg_jax.data.keys import Codebook
 from linreg_jax.data.schema import Schema
 from linreg_jax.sources import devices, hosts
@@ -22,25 +22,29 @@ KEPT_BYTES = 1 << 26
 
 
 class _Numeric(Source):
+    @property
+    def is_sparse(self) -> bool:
+        return self._is_sparse
+
     def _describe(self, first: tuple[Rows, bool] | None) -> None:
         """Learn the columns from the first rows of each process."""
         form = None
         if first is not None:
             (x, y, _), one_target = first
-            if not isinstance(x, np.ndarray):
+            if not in_numpy(x):
                 self.device = next(iter(x.sharding.device_set))
                 self.is_global = not x.is_fully_addressable
             is_single = self.device is not None and passes.block_dtype(self.device) == np.float32
-            form = [x.shape[1], [] if one_target else [y.shape[1]]], is_single
+            form = [x.shape[1], [] if one_target else [y.shape[1]], is_sparse(x)], is_single
 
         forms = [theirs for theirs in hosts.gather(lambda: form) if theirs]
         if not forms:
             raise ValueError("There are no rows to fit.")
         shapes, singles = zip(*forms, strict=True)
         if any(shape != shapes[0] for shape in shapes):
-            raise ValueError("The processes have different numbers of columns.")
-        features, targets = shapes[0]
-        self.schema = Schema.for_arrays(Terms(features).count, tuple(targets))
+            raise ValueError("The processes have different numbers or kinds of columns.")
+        features, targets, self._is_sparse = shapes[0]
+        self.schema = Schema.for_arrays(features, tuple(targets))
         self.one_target = not targets
         self.working_eps = SINGLE_EPS if any(singles) else EPS
 
@@ -134,8 +138,8 @@ class Stream(_Numeric):
         for rows in self._checked():
             waiting.append(rows)
             held += len(rows.x)
-            is_full = held >= passes.block_rows(rows.x.shape[1] + rows.y.shape[1])
-            if is_full or not isinstance(rows.x, np.ndarray):
+            is_full = held >= passes.block_rows(values_in_a_row(rows.x) + rows.y.shape[1])
+            if is_full or not in_numpy(rows.x):
                 yield joined(waiting)
                 waiting, held = [], 0
         if waiting:
@@ -159,9 +163,10 @@ class Stream(_Numeric):
             if list(getattr(batch[0], "columns", ())) != list(self._header):
                 raise ValueError(f"{where}its columns differ in name or order from the first's.")
             # The stream may refill its buffers while we still compute on them.
-            yield rows.apply(lambda a: a.copy() if isinstance(a, np.ndarray) else a)
+            yield rows.apply(lambda a: a.copy() if in_numpy(a) else a)
 
 
 def _form(rows: Rows) -> str:
     weights = "no weights" if rows.weights is None else "weights"
-    return f"{rows.x.shape[1]} features, {rows.y.shape[1]} targets and {weights}"
+    sparse = "sparse " * is_sparse(rows.x)
+    return f"{rows.x.shape[1]} {sparse}features, {rows.y.shape[1]} targets and {weights}"

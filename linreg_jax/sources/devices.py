@@ -8,9 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from linreg_jax.core.arrays import AnyArray, Rows
+from linreg_jax.core.arrays import AnyArray, Rows, in_numpy
 from linreg_jax.core.forks import refuse_forked_jax
 from linreg_jax.core.passes import sharded_by_rows
+from linreg_jax.core.sparse import dense, values_in_a_row
 
 _BLOCK_VALUES = 1 << 21
 
@@ -33,7 +34,7 @@ def host_precision() -> Iterator[None]:
 
 def host_blocks(chunk: Rows) -> Iterator[tuple[int, Rows]]:
     """Give this process's rows of a chunk in NumPy, a block at a time, each with its position."""
-    size = _BLOCK_VALUES // (chunk.x.shape[1] + chunk.y.shape[1]) + 1
+    size = _BLOCK_VALUES // (values_in_a_row(chunk.x) + chunk.y.shape[1]) + 1
     for start, shard in shards(chunk):
         for first in range(0, len(shard.x), size):
             yield start + first, to_host(shard, slice(first, first + size))
@@ -41,7 +42,7 @@ def host_blocks(chunk: Rows) -> Iterator[tuple[int, Rows]]:
 
 def shards(chunk: Rows) -> Iterator[tuple[int, Rows]]:
     """Give the whole rows that each of this process's devices holds, and their position."""
-    if isinstance(chunk.x, np.ndarray):
+    if in_numpy(chunk.x):
         yield 0, chunk
         return
     with jax.enable_x64(True):
@@ -59,7 +60,7 @@ def host_shards(array: AnyArray) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def to_host(shard: Rows, index: AnyArray) -> Rows:
-    if isinstance(shard.x, np.ndarray):
+    if in_numpy(shard.x):
         return shard.take(index)
     with jax.enable_x64(True), jax.set_mesh(None):
         return shard.take(index).apply(np.asarray)
@@ -74,5 +75,5 @@ def masked(chunk: Rows, mask: np.ndarray) -> Rows:
 def local_rows(x: AnyArray, count: int) -> np.ndarray:
     """Give about so many rows of x, spread over the first shard that this process holds."""
     for _, shard in shards(Rows(x, x)):
-        return to_host(shard, slice(None, None, len(shard.x) // count + 1)).x
+        return dense(to_host(shard, slice(None, None, len(shard.x) // count + 1)).x)
     return np.empty((0, x.shape[1]))

@@ -6,11 +6,15 @@ import jax
 import numpy as np
 
 from linreg_jax.core.arrays import AnyArray, Rows
+from linreg_jax.core.sparse import Split
 from linreg_jax.sources import devices
 
 
 def checksum(rows: Rows) -> int:
     """Sum the rows' bits, which is quick, and depends on neither their order nor the chunks."""
+    if isinstance(rows.x, Split):
+        of_x = sum(int(_bits(array).sum(dtype=np.uint64)) for array in rows.x.arrays())
+        return of_x + checksum(rows._replace(x=rows.y))
     with jax.enable_x64(True):
         x, y, *weights = (_bits(array) for array in rows if array is not None)
         # A product of the upper halves ties each target to its row.
@@ -32,5 +36,6 @@ class Digest:
     def add(self, chunk: Rows) -> None:
         for _, block in devices.host_blocks(chunk):
             for i, array in enumerate(block.astype(np.float64)):
-                if array is not None:
-                    self.value[i] = zlib.crc32(np.ascontiguousarray(array).data, self.value[i])
+                for part in array.arrays() if isinstance(array, Split) else [array]:
+                    if part is not None:
+                        self.value[i] = zlib.crc32(part.ravel().data, self.value[i])

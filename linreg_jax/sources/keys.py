@@ -99,10 +99,6 @@ class WithoutKeys(View):
     def __init__(self, keyed: Source, count: int) -> None:
         super().__init__(keyed, lambda rows: rows._replace(y=rows.y[:, :-count]))
 
-    @property
-    def key_labels(self) -> list[np.ndarray]:
-        return self._source.key_labels
-
     def with_keys(self) -> Source:
         return self._source
 

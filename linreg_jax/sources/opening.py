@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 from linreg_jax.core.moments import Moments
+from linreg_jax.core.sparse import is_sparse
 from linreg_jax.data.options import Reading, Request, as_names, as_pairs
 from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
 from linreg_jax.sources import hosts
@@ -24,6 +25,7 @@ class DataOptions(TypedDict, total=False):
     features: Sequence[str] | None
     categorical: Sequence[str] | None
     baseline: Mapping[str, Any] | None
+    absorb: Sequence[str] | None
     drop: Sequence[str] | None
     reading: Reading | None
 
@@ -34,7 +36,7 @@ def table_parts(data: Data) -> list[Any] | None:
     def is_part(item: Any) -> bool:
         # A Polars LazyFrame warns if it is asked for its columns.
         is_frame = any(hasattr(item, a) for a in ("collect_schema", "columns", "read_next_batch"))
-        return is_frame or isinstance(item, str | os.PathLike | Mapping)
+        return is_frame or (isinstance(item, str | os.PathLike | Mapping) and not is_sparse(item))
 
     if is_part(data):
         return [data]
@@ -76,6 +78,7 @@ def open_source(
         features=as_names(options.get("features")),
         categorical=as_names(options.get("categorical")),
         baseline=as_pairs(options.get("baseline")),
+        absorb=as_names(options.get("absorb")),
         drop=as_names(options.get("drop")),
         intercept=intercept,
     )
@@ -114,7 +117,7 @@ def open_like(
     schema: Schema, x: Data, y: Any, options: DataOptions, weights_may_lack: bool = False
 ) -> Source:
     """Open more data for a fitted schema, by default with the same target and weights."""
-    if any(options.get(key) for key in ("features", "categorical", "baseline", "drop")):
+    if any(options.get(key) for key in ("features", "categorical", "baseline", "absorb", "drop")):
         raise ValueError("The features are fixed already, so they cannot be chosen here.")
     if table_parts(x) is not None:
         reading, weights = options.get("reading") or Reading(), options.get("weights")
@@ -128,7 +131,7 @@ def open_like(
             "reading": reading.also_missing(schema.na),
         }
     source = open_source(x, y, options, schema=schema)
-    shapes = [(len(s.names), len(s.targets)) for s in (source.schema, schema)]
+    shapes = [(s.width, len(s.targets)) for s in (source.schema, schema)]
     if shapes[0] != shapes[1]:
         raise ValueError(f"(features, targets) is {shapes[0]} here, but was {shapes[1]} before.")
     return source

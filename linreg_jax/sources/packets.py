@@ -1,4 +1,4 @@
-"""What hosts send each other: JSON, NumPy arrays and moments. Unlike a pickle it runs no code."""
+"""What hosts send each other: JSON, arrays and moments. Unlike a pickle it runs no code."""
 
 import io
 import json
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.core.moments import Moments
+from linreg_jax.core.sparse import Split, from_arrays, is_sparse
 
 # No column's name starts with a space, so no survey of a table has these keys.
-_ARRAY, _MOMENTS = " array", " moments"
+_ARRAY, _MOMENTS, _SPARSE, _SPLIT = " array", " moments", " sparse", " split"
 
 
 def pack(value: Any) -> bytes:
@@ -20,6 +21,10 @@ def pack(value: Any) -> bytes:
         if isinstance(item, Moments):
             fields = vars(item) | {"design": None}
             return {_MOMENTS: {k: np.asarray(v) for k, v in fields.items() if v is not None}}
+        if isinstance(item, Split):
+            return {_SPLIT: [item.parts, [np.arange(item.shape[1])[p] for p in item.places]]}
+        if is_sparse(item):
+            return {_SPARSE: [item.data, item.indices, item.indptr, item.shape[1]]}
         start = arrays.tell()
         np.save(arrays, item, allow_pickle=False)
         return {_ARRAY: start}
@@ -35,6 +40,10 @@ def unpack(packet: bytes) -> Any:
         if _ARRAY in item:
             arrays.seek(item[_ARRAY])
             return np.load(arrays, allow_pickle=False)[()]
+        if _SPLIT in item:
+            return Split(*map(tuple, item[_SPLIT]))
+        if _SPARSE in item:
+            return from_arrays(*item[_SPARSE])
         return Moments(**item[_MOMENTS]) if _MOMENTS in item else item
 
     return json.loads(text, object_hook=restored)

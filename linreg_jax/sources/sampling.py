@@ -18,14 +18,11 @@ def sample(source: Source, size: int) -> Rows:
 
     The keys go by position, so the sample does not depend on the chunks.
     """
-    n, k = len(source.schema.names), len(source.schema.targets)
+    n, k = source.schema.width, len(source.schema.targets)
 
     def lowest(parts: Iterable[_Keyed]) -> _Keyed:
-        keys, rows = zip(
-            (np.empty(0), Rows(np.empty((0, n)), np.empty((0, k)), np.empty(0))),
-            *parts,
-            strict=True,
-        )
+        none = np.empty(0), Rows(np.empty((0, n)), np.empty((0, k)), np.empty(0))
+        keys, rows = zip(*[part for part in parts if len(part[0])] or [none], strict=True)
         chosen = _lowest(every := np.concatenate(keys), size)
         return every[chosen], joined(list(rows)).take(chosen)
 

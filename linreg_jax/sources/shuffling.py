@@ -15,6 +15,7 @@ from linreg_jax.sources import devices, hosts
 from linreg_jax.sources.arrays import Arrays
 from linreg_jax.sources.folds import Folds
 from linreg_jax.sources.source import Source, joined
+from linreg_jax.sources.views import View
 
 WINDOW_VALUES = 1 << 22
 
@@ -31,7 +32,7 @@ def batches(source: Source, rows: int, size: int, most: int, seed: int) -> Itera
     An epoch has each of the `rows` once. A short batch is filled up with rows of weight 0, and the
     weights of an average batch sum to 1.
     """
-    width = len(source.schema.names) + len(source.schema.targets) + 1
+    width = source.schema.width + len(source.schema.targets) + 1
     deal, random = (
         Folds(-(-rows // max(WINDOW_VALUES // width, size)), seed),
         np.random.default_rng(seed),
@@ -56,16 +57,17 @@ def batches(source: Source, rows: int, size: int, most: int, seed: int) -> Itera
 @contextlib.contextmanager
 def _windows(source: Source, deal: Folds, rows: int, width: int) -> Iterator[Callable[[int], Rows]]:
     """Give a function from a window's number to its rows."""
-    if isinstance(source, Arrays) and source.is_local:
+    if isinstance(source, Arrays) and source.is_local and not source.is_sparse:
         [whole] = source.chunks()
         yield lambda number: whole.take(deal.members(number, len(whole.x))).present()
         return
-    blocks = (b.present() for c in source.checked_chunks() for _, b in devices.host_blocks(c))
+    chunks = View(source, Rows.dense).checked_chunks()
+    blocks = (b.present() for chunk in chunks for _, b in devices.host_blocks(chunk))
     if deal.count == 1:
         whole = joined(list(blocks))
         yield lambda _: whole
         return
-    n, room = len(source.schema.names), -(-rows // deal.count)
+    n, room = source.schema.width, -(-rows // deal.count)
     filled, start = np.zeros(deal.count, int), 0
     with tempfile.TemporaryFile() as file:
         for block in blocks:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.core import passes
-from linreg_jax.core.arrays import EPS, Rows, namespace
+from linreg_jax.core.arrays import EPS, Rows, in_numpy, namespace
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.passes import Pass, Sums
 from linreg_jax.core.redundancy import evident_rounding
+from linreg_jax.core.sparse import Split, is_sparse
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.pipeline import overlapped
 from linreg_jax.data.schema import Schema
@@ -35,9 +36,15 @@ class Source(abc.ABC):
     """Whether two passes could give different rows, as files and generators can."""
     may_be_copy = True
     """Whether another process may hold the very same rows."""
+    absorbed = 0
+    """How many effects, besides the mean, have been taken out of the rows."""
+    level_shares: np.ndarray | None = None
+    """If those are the means of one category's levels, each level's share of the weight."""
+    _bytes_to_keep = 0.0
     _first_pass: tuple[int, int] | None = None
     """The count and the checksum of the rows that the first pass gave."""
     _copies: Collection[int] = ()
+    _held: list[Rows] | None = None
 
     @abc.abstractmethod
     def chunks(self) -> Iterator[Rows]:
@@ -46,6 +53,11 @@ class Source(abc.ABC):
     @property
     def rereadable(self) -> bool:
         return True
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether x comes as a `Split`."""
+        return self.schema.is_sparse
 
     @property
     def device_name(self) -> str:
@@ -74,6 +86,10 @@ class Source(abc.ABC):
     def with_keys(self) -> "Source":
         """Give the same rows, with a float64 column after the targets for each key's codes."""
         return self
+
+    def keep(self, size: float) -> None:
+        """Keep the rows of the first pass in memory, if they take no more bytes than this."""
+        self._bytes_to_keep = size
 
     def require_passes(self, purpose: str) -> None:
         if not self.rereadable:
@@ -111,7 +127,11 @@ class Source(abc.ABC):
 
     def checked_chunks(self, digest: Digest | None = None) -> Iterator[Rows]:
         """Read this process's rows, and refuse them at the end if an earlier pass saw others."""
-        rows = total = 0
+        if self._first_pass is not None and self._held is not None:
+            yield from self._held
+            return
+        rows = total = size = 0
+        held = []
         for chunk in self.chunks():
             if self._first_pass is None or self.may_change:
                 checks.check_weights(chunk, rows)
@@ -119,8 +139,10 @@ class Source(abc.ABC):
                 total = (total + checksum(chunk)) % 2**64
             if digest is not None:
                 digest.add(chunk)
-            rows += len(chunk.x)
+            rows, size = rows + len(chunk.x), size + chunk.x.nbytes + chunk.y.nbytes
+            held.append(chunk) if size <= self._bytes_to_keep else held.clear()
             yield chunk
+        self._held = held or None
         before = self._first_pass = self._first_pass or (rows, total)
         if before != (rows, total):
             now = "other values" if rows == before[0] else f"{rows:,} rows after {before[0]:,}"
@@ -192,7 +214,7 @@ class GivenMoments(Source):
 
 
 def reduce_chunk(job: Pass, start: int, chunk: Rows) -> Sums:
-    if isinstance(chunk.x, np.ndarray):
+    if in_numpy(chunk.x):
         sums = passes.host_sums(chunk, job)
     elif job.is_traceable:
         sums = passes.device_sums(chunk, job)
@@ -207,7 +229,7 @@ def reduce_chunk(job: Pass, start: int, chunk: Rows) -> Sums:
 def _numbered(chunks: Iterable[Rows], size: int | None) -> Iterator[tuple[int, Rows]]:
     start = 0
     for chunk in chunks:
-        for piece in chunk.blocks(size) if size and isinstance(chunk.x, np.ndarray) else [chunk]:
+        for piece in chunk.blocks(size) if size and in_numpy(chunk.x) else [chunk]:
             yield start, piece
             start += len(piece.x)
 
@@ -227,4 +249,5 @@ def joined(chunks: list[Rows]) -> Rows:
         return chunks[0]
     join = namespace(chunks[0].x).concatenate
     x, y, weights = zip(*chunks, strict=True)
-    return Rows(join(x), join(y), None if weights[0] is None else join(weights))
+    all_x = Split.joined(x) if is_sparse(x[0]) else join(x)
+    return Rows(all_x, join(y), None if weights[0] is None else join(weights))

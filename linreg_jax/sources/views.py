@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from linreg_jax.core.arrays import Rows, in_numpy
 from linreg_jax.core.passes import Sums, Transform, block_rows
 from linreg_jax.data.notes import Notes
@@ -19,10 +21,15 @@ class View(Source):
         self.schema, self.one_target = schema or source.schema, source.one_target
         self.working_eps, self.device = source.working_eps, source.device
         self.chooses_features, self.is_global = source.chooses_features, source.is_global
+        self.absorbed = source.absorbed
 
     @property
     def rereadable(self) -> bool:
         return self._source.rereadable
+
+    @property
+    def is_sparse(self) -> bool:
+        return self._source.is_sparse
 
     def require_passes(self, purpose: str) -> None:
         self._source.require_passes(purpose)
@@ -31,6 +38,13 @@ class View(Source):
         stood = self._source.confirm_schema()
         self.schema = self._schema or self._source.schema
         return stood
+
+    def keep(self, size: float) -> None:
+        self._source.keep(size)
+
+    @property
+    def key_labels(self) -> list[np.ndarray]:
+        return self._source.key_labels
 
     def notes(self) -> Notes:
         return self._source.notes()

@@ -1,0 +1,163 @@
+"""Fit sparse rows that are too wide for a dense factor, by products with them alone."""
+
+from typing import Any
+
+import numpy as np
+
+from linreg_jax.core.arrays import EPS
+from linreg_jax.core.compiling import as_pytree
+from linreg_jax.core.features import Basis
+from linreg_jax.core.losses import Huber, Quantile
+from linreg_jax.core.penalty import Penalty
+from linreg_jax.data.messages import counted, listed
+from linreg_jax.data.notes import Notes
+from linreg_jax.fitting import findings, level_fit, other_losses
+from linreg_jax.fitting.design import Design, terms_for
+from linreg_jax.fitting.first_pass import check_sizes
+from linreg_jax.fitting.job import Outcome, Settings
+from linreg_jax.fitting.penalties import ColumnPenalties
+from linreg_jax.fitting.reduction import trusted_factor
+from linreg_jax.fitting.within import Absorbed, Category
+from linreg_jax.solvers import matrix_free
+from linreg_jax.solvers.options import Descent
+from linreg_jax.solvers.solution import Solution, side_by_side
+from linreg_jax.solvers.sparse_problem import SparseProblem, Standardised
+from linreg_jax.sources.slabs import Slabs
+from linreg_jax.sources.source import Source
+
+MAX_COLUMNS = 100_000_000
+
+
+def fit(settings: Settings, source: Source, categories: list[Category]) -> Outcome | None:
+    """Give None if the schema changed. What the `categories` explain is left out first."""
+    solver, notes = settings.solver, Notes()
+    assert isinstance(solver, Descent)
+    taken = level_fit.take_out(settings, source, 1, categories) if categories else None
+    design = design_of(source)
+    held = Slabs.of(source)
+    if (categories and taken is None) or not source.confirm_schema():
+        return None
+    penalties = settings.penalties.on(design)
+    left_out, relations = _explained(taken, penalties, notes) if taken else (None, None)
+    x = standardised(held, design, settings.intercept, left_out)
+    k, limit = len(design.targets), matrix_free.MAX_STEPS if solver.steps is None else solver.steps
+    if solver.loss is not None:
+        other_losses.check_for_targets(
+            solver.loss, np.vstack(held.sum(lambda slab: [slab.y[:100]]))
+        )
+    problems = [problem(x, penalties, target, solver.loss) for target in range(k)]
+    solutions, losses = zip(
+        *(matrix_free.minimise(one, None, limit, solver.epsilon) for one in problems), strict=True
+    )
+    solution = side_by_side(list(solutions))
+    notes.cautions += _about_columns(x, design, penalties, left_out)
+    notes.cautions += findings.about_descent(solution, solver)
+
+    theta, n = x.theta(solution.theta), design.schema.width
+    theta[: n + 1] = penalties.within_bounds(theta[: n + 1], x.mean[:n])
+    loss, r2 = other_losses.recorded(list(losses)), np.full(k, np.nan)
+    loss = loss if isinstance(loss, Huber | Quantile | None) else other_losses.name_of(solver.loss)
+    dof, residual_sd = (
+        x.count - len(x.columns) - x.intercept,
+        other_losses.residual_sd(solver.loss, loss, k),
+    )
+    if solver.loss is None:
+        mean_square, variance = np.transpose(list(map(_squares, problems, solutions)))
+        r2 = 1 - mean_square / np.where(variance > 0, variance, np.nan)
+        residual_sd = np.sqrt(mean_square * (x.count / dof if dof > 0 else np.nan))
+    why = findings.why_biased(settings) if settings.penalised else _why_no_errors(design)
+    outcome = Outcome(
+        design,
+        theta,
+        theta,
+        solution.history,
+        r2,
+        residual_sd,
+        why,
+        x.count,
+        dof,
+        notes,
+        relations,
+        loss,
+    )
+    return level_fit.with_effects(outcome, theta, len(theta) - 1 - n, np.full(k, np.nan))
+
+
+def design_of(source: Source) -> Design:
+    if (n := source.schema.width) > MAX_COLUMNS:
+        raise ValueError(f"x has {n:,} columns, and the limit is {MAX_COLUMNS:,}.")
+    basis = Basis.plain(terms_for(source.schema, 1))
+    return Design(source.schema, basis, source.one_target, np.full(n, EPS))
+
+
+def standardised(
+    held: Slabs, design: Design, intercept: bool, left_out: np.ndarray | None = None
+) -> Standardised:
+    x = Standardised.of(held, intercept or bool(design.schema.absorbed), left_out)
+    sizes = abs(x.mean)
+    sizes[x.columns] = np.maximum(sizes[x.columns], x.sd)
+    y_sizes = x.rows.sum(lambda slab: slab.weights @ abs(slab.y))
+    check_sizes(np.append(sizes[: design.schema.width], y_sizes), design, EPS)
+    return x
+
+
+def problem(
+    x: Standardised, penalties: ColumnPenalties, target: int, loss: Any = None
+) -> SparseProblem:
+    """Pose one target's problem. Absorbed effects follow the features, and nothing acts on them."""
+    n, k = penalties.shape
+    own = int(np.searchsorted(x.columns, n))
+    found = penalties.standardised(x.columns[:own], x.sd[:own]).take(np.array([target]), axis=1)
+
+    def padded(values: Any, fill: float) -> np.ndarray:
+        return np.append(np.broadcast_to(np.ravel(values), own), np.full(len(x.sd) - own, fill))
+
+    bounds = found.bounds and (padded(found.bounds[0], -np.inf), padded(found.bounds[1], np.inf))
+    penalty = Penalty(
+        padded(found.l2, 0), padded(found.l1, 0) if np.any(found.l1) else None, bounds
+    )
+    y = x.rows.each(lambda slab: np.ascontiguousarray(slab.y[:, target]))
+    return SparseProblem(
+        x, y, penalty, loss and other_losses.for_target(as_pytree(loss), target, k)
+    )
+
+
+def _squares(problem: SparseProblem, solution: Solution) -> np.ndarray:
+    """Give the mean square of the residuals, and that of y about its mean."""
+    plane, rows = problem.x.plane(solution.theta[:, 0]), problem.x.rows
+    mean = problem.x.intercept * rows.sum(lambda slab, y: slab.weights @ y, problem.y)
+    return rows.sum(lambda s, y: np.square([y - plane(s.x), y - mean]) @ s.weights, problem.y)
+
+
+def _explained(taken: Absorbed, penalties: ColumnPenalties, notes: Notes) -> tuple[np.ndarray, Any]:
+    kept = taken.source.layout.kept
+    reduced = trusted_factor(
+        taken.condensed, taken.source, True, penalties.take(kept, taken.sd), False
+    )
+    if len(left_out := kept[reduced.left_out]):
+        notes.cautions.append(findings.explained(taken.design.names_of(left_out)))
+    return left_out, level_fit.relations(taken, reduced.relations)
+
+
+def _about_columns(
+    x: Standardised, design: Design, penalties: ColumnPenalties, left_out: np.ndarray | None
+) -> list[str]:
+    cautions, n = [], design.schema.width
+    is_constant = np.ones(len(x.mean), bool)
+    is_constant[x.columns] = is_constant[[] if left_out is None else left_out] = False
+    if len(constant := np.flatnonzero(is_constant[:n])):
+        names = listed(design.names_of(constant[:12]))
+        more = f" and {len(constant) - 12:,} more" if len(constant) > 12 else ""
+        cautions.append(f"Constant or empty, so given the coefficient 0: {names}{more}.")
+    if left_out is None and (free := int(penalties.is_free.sum())) > 1 and free > n / 2:
+        cautions.append(
+            f"{counted(free, 'column')} without a penalty are too many to check for redundancy. If "
+            "several fits are equally good, this is the shortest. Set l2 to make the choice yours."
+        )
+    return cautions
+
+
+def _why_no_errors(design: Design) -> str:
+    if design.schema.absorbed:
+        return "under another loss they need the categories as features, and at most 2,048 columns"
+    return "they need a dense factor, and there are too many columns for one"

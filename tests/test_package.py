@@ -20,8 +20,8 @@ MAY_USE = {
     "sources": {"core", "data", "jax", "numpy", "scipy"},
     "solvers": {"core", "data", "sources", "jax", "optax", "numpy", "scipy"},
     "fitting": {"core", "data", "sources", "solvers", "jax", "optax", "numpy", "scipy"},
-    "plot": ABOVE_FITTING | {"numpy", "matplotlib"},
-    "report": ABOVE_FITTING | {"plot", "numpy", "matplotlib"},
+    "plot": ABOVE_FITTING | {"numpy", "scipy", "matplotlib"},
+    "report": ABOVE_FITTING | {"plot", "numpy", "scipy", "matplotlib"},
     "sklearn": ABOVE_FITTING | {"numpy"},
     "cli": ABOVE_FITTING
     | {

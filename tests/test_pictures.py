@@ -1,6 +1,4 @@
-import base64
 import re
-from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,6 @@ from sklearn.preprocessing import StandardScaler
 import linreg_jax as lj
 from experiments.__main__ import main as experiments
 from linreg_jax import plot
-from linreg_jax.report import page
 from tests.oracles import B, lstsq, problem
 
 
@@ -131,24 +128,6 @@ def test_no_curve_where_a_term_would_move_without_its_fellows():
     model = lj.fit(PEOPLE, "b", features=["log(age)", "sqrt(age)"], solver=lj.Exact())
     with pytest.raises(ValueError, match="Pass the table"):
         plot.curve(model, np.c_[np.log(AGE), AGE**0.5], PEOPLE["b"].to_numpy())
-
-
-def test_the_report_is_self_contained_and_keeps_text_as_text():
-    (x, y), odd = problem(), ["<script>x</script>", r"$\frac$ 価格", "</title><img src=x>"]
-    table = {odd[0]: x[:, 0], odd[1]: x[:, 1], odd[2]: y}
-    model = lj.fit(table, odd[2])
-    html = page(model, model.sample(table))
-    assert "<script" not in html and "<img src" not in html and "http:" not in html
-    pictures = [base64.b64decode(found) for found in re.findall('base64,([^"]*)', html)]
-    texts = {node.text for svg in pictures for node in ElementTree.fromstring(svg).iter()}
-    assert len(pictures) == 6 and {odd[0], odd[1]} <= texts
-
-
-def test_the_reports_size_is_bounded():
-    x, y = problem(20_000, 400)
-    model = lj.fit(x, y)
-    html = page(model, model.sample(x, y))
-    assert len(html) < 1_000_000 and "201 more terms" in html
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Follow a model along one of the data's columns, with every feature that is made from it."""
 
 import dataclasses
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from linreg_jax.data.expressions import Expression
+from linreg_jax.core.sparse import dense, is_sparse
 from linreg_jax.data.messages import listed, quoted
 from linreg_jax.data.terms import Term
 from linreg_jax.fitting.model import Model
@@ -16,6 +17,7 @@ from linreg_jax.fitting.prediction import Interval
 from linreg_jax.fitting.sample import Sample
 
 _QUANTILES = np.linspace(0.02, 0.98, 25)
+_MAX_VALUES = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Axis:
     name: str
     values: np.ndarray
     """In each row of the sample. A category has the numbers of its levels."""
-    moved: list[int]
+    moved: np.ndarray
     features: Callable[[np.ndarray], np.ndarray]
     """Gives the features in `moved` at some values, with a row for each value."""
     position: Callable[[np.ndarray], np.ndarray] = np.asarray
@@ -37,7 +39,6 @@ class Axis:
 class Curves:
     def __init__(self, model: Model, sample: Sample) -> None:
         self._model, self._sample, self._schema = model, sample, model.design.schema
-        self._places = {name: j for j, name in enumerate(self._schema.names)}
         self._users = users_of_columns(model)
         spans = itertools.starmap(range, itertools.pairwise(self._schema.starts))
         self._spans = dict(zip(self._schema.terms, spans, strict=True))
@@ -50,42 +51,83 @@ class Curves:
         self._held = sample.x.mean(axis=0)
 
         self.axes: dict[str, Axis] = {}
-        for term in self._schema.terms:
+        in_bulk: list[range] = []
+        for term, span in self._spans.items():
+            column = self._schema.by_name[term.feature.columns[0]]
+            if column.kind == "matrix" or (column.sparse and self._moves_as_one(term)):
+                in_bulk.append(span)
+                continue
             self._hold(term)
             if self._moves_as_one(term):
-                self._add_feature(term.feature)
+                self.axes[term.feature.name] = self._feature(span.start)
             else:
                 names = (name for name in term.feature.columns if name not in self.axes)
                 self.axes |= {name: self._column(name) for name in names}
+        if in_bulk:  # of these, which may be millions, only the strongest is a candidate
+            places = np.concatenate([np.arange(span.start, span.stop) for span in in_bulk])
+            effects = deviations(model, sample)[places, None] * abs(model._theta[1 + places])
+            strongest = map(self._feature, np.unique(places[effects.argmax(axis=0)]))
+            self.axes |= {axis.name: axis for axis in strongest}
 
-    def rows(self, axis: Axis, values: np.ndarray) -> np.ndarray:
-        """Give the features at these values of the axis, with all else at its mean."""
-        rows = np.tile(self._held, (len(values), 1))
-        rows[:, axis.moved] = axis.features(values)
-        return rows
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: j for j, name in enumerate(self._schema.names)}
 
     def predict(
         self, axis: Axis, values: np.ndarray, interval: Interval | None = None
     ) -> np.ndarray:
-        """Predict as a `Predictor` does. A term that the fit left out follows the others."""
+        """Predict as a `Predictor` does, at these values of the axis and all else at its mean.
+
+        A term that the fit left out follows the others.
+        """
         predictor = dataclasses.replace(self._model.predictor(interval), relations=None)
-        return predictor.all(self.rows(axis, values), None)
+        distinct, places = np.unique(values, return_inverse=True)
+        others = self._held.copy()
+        others[axis.moved] = 0
+        is_linear = interval is None and self._model.design.basis.terms.degree == 1
+
+        def at(values: np.ndarray) -> np.ndarray:
+            moved = axis.features(values)
+            if is_linear:  # which spares a wide model a row of all its columns for each value
+                return (base + moved @ self._model._theta[1 + axis.moved])[None]
+            return predictor.all(self._rows(others, axis.moved, moved), None)
+
+        base = predictor.all(self._rows(others, axis.moved[:0], np.empty((1, 0))), None)[0]
+        size = _MAX_VALUES // (len(axis.moved) + np.count_nonzero(others) * (not is_linear) + 1) + 1
+        parts = [at(distinct[start : start + size]) for start in range(0, len(distinct), size)]
+        return np.concatenate(parts, axis=1)[:, places]
+
+    def _rows(self, others: np.ndarray, places: np.ndarray, moved: np.ndarray) -> Any:
+        """Repeat the other features beside each row of the moved ones, sparse if the data is."""
+        if not is_sparse(self._sample.x):
+            rows = np.tile(others, (len(moved), 1))
+            rows[:, places] = moved
+            return rows
+        from scipy import sparse
+
+        row, column = np.nonzero(moved)
+        own = sparse.csr_array(
+            (moved[row, column], (row, places[column])), (len(moved), len(others))
+        )
+        return own + sparse.csr_array(others[None])[np.zeros(len(moved), int)]
 
     def axis(self, name: str) -> Axis:
         """Find the axis for a column, a feature or a level's indicator."""
         if name in self.axes:
             return self.axes[name]
-        if name in self._users:
+        if name in self._means or (name in self._users and name not in self._places):
             return self._column(name)
         if name not in self._places:
             raise ValueError(f"There is no feature {name!r}. Choose from {listed([*self.axes])}.")
         axes = [axis for axis in self.axes.values() if self._places[name] in axis.moved]
+        if not axes:
+            return self._feature(self._places[name])
         if len(axes) > 1:
             raise ValueError(
                 f"{quoted(name)} cannot move without other features. "
                 f"Choose one of its columns: {listed([axis.name for axis in axes])}."
             )
-        (axis,), j = axes, axes[0].moved.index(self._places[name])
+        (axis,), j = axes, axes[0].moved.tolist().index(self._places[name])
         if axis.levels:
             return axis
         return dataclasses.replace(
@@ -95,17 +137,19 @@ class Curves:
     def strongest(self, target: int) -> Axis:
         """Find the axis that moves the predictions most, and prefer one that is not a category."""
         model = self._model
-        slopes = model.theta.reshape(len(model.names), -1)[1:, target]
+        slopes = model._theta[1:, target]
 
-        def effect(axis: Axis) -> tuple[bool, float]:
+        def effect(axis: Axis) -> float:
             values = np.sort(axis.values)[(_QUANTILES * len(axis.values)).astype(int)]
-            if model.design.basis.terms.degree == 1:  # spares a wide model n² operations
+            if model.design.basis.terms.degree == 1 and len(axis.moved) * len(values) < _MAX_VALUES:
                 moves = axis.features(values) @ slopes[axis.moved]
             else:
                 moves = self.predict(axis, values)[0, :, target]
-            return not axis.levels, moves.std() if np.isfinite(moves).all() else 0.0
+            return moves.std() if np.isfinite(moves).all() else 0.0
 
-        return max(self.axes.values(), key=effect)
+        return max(
+            [a for a in self.axes.values() if not a.levels] or self.axes.values(), key=effect
+        )
 
     def _moves_as_one(self, term: Term) -> bool:
         """Tell whether a feature is an axis itself, as a*b is if no other holds a or b."""
@@ -133,11 +177,10 @@ class Curves:
                 low, high = (-np.inf, np.inf) if term.categories else (seen.min(), seen.max())
                 self._held[span] = np.clip(values, low, high)
 
-    def _add_feature(self, feature: Expression) -> None:
-        j = self._places[feature.name]
-        self.axes[feature.name] = Axis(
-            feature.name, self._sample.x[:, j], [j], lambda v: v[:, None]
-        )
+    def _feature(self, place: int) -> Axis:
+        moved = np.array([place])
+        [name] = self._model.design.names_of(moved)
+        return Axis(name, dense(self._sample.x[:, moved])[:, 0], moved, lambda v: v[:, None])
 
     def _column(self, name: str) -> Axis:
         users, levels = self._users[name], self._levels(name)
@@ -150,9 +193,34 @@ class Curves:
             own = values[:, None] == np.arange(len(levels)) if levels else values
             return np.hstack([_evaluated(user, self._means | {name: own}) for user in users])
 
-        moved = [j for user in users for j in self._spans[user]]
+        moved = np.concatenate(
+            [np.arange(self._spans[u].start, self._spans[u].stop) for u in users]
+        )
         is_date = self._schema.by_name[name].kind == "date"
         return Axis(name, self._columns[name], moved, features, levels=levels, is_date=is_date)
+
+
+def deviations(model: Model, sample: Sample) -> np.ndarray:
+    """Give the standard deviation of each of the model's terms.
+
+    A sample would miss a rare level, so moments are asked first.
+    """
+    x, terms = sample.x[:, : model.design.schema.width], model.design.basis.terms
+    if terms.degree > 1:
+        return terms.expand(dense(x).T, np.concatenate).std(axis=1)
+    if model.moments is not None:
+        return np.sqrt(np.maximum(model.moments.covariance.diagonal(), 0))
+    if not is_sparse(x):
+        return x.std(axis=0)
+    return np.sqrt(np.maximum((x * x).mean(axis=0) - x.mean(axis=0) ** 2, 0))
+
+
+def has_other_columns(model: Model) -> bool:
+    """Tell whether anything is held fixed along a curve."""
+    schema = model.design.schema
+    columns = [schema.by_name[name] for name in users_of_columns(model)]
+    is_one_feature = schema.width == 1 and not schema.categories
+    return bool(schema.absorbed) or not (is_one_feature or sum(c.size for c in columns) == 1)
 
 
 def users_of_columns(model: Model) -> dict[str, list[Term]]:

@@ -83,7 +83,7 @@ class Model(Estimates):
         self, x: Data, y: Any = None, *, rows: int = 2000, reading: Reading | None = None
     ) -> Sample:
         """Draw up to so many of the data's rows, with their predictions, for a plot."""
-        return draw(self.predictor(), x, y, rows, reading)
+        return draw(self, self.predictor(), x, y, rows, reading)
 
     def summary(self, level: float = 0.95) -> TextTable:
         """Give the coefficients and the verdict as text, which a notebook shows as a table."""

@@ -6,39 +6,82 @@ from typing import Any
 
 import numpy as np
 
+from linreg_jax.core.arrays import Rows
+from linreg_jax.core.sparse import dense, is_sparse
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.options import Reading
 from linreg_jax.data.schema import Schema, columns_of
+from linreg_jax.fitting.estimates import Estimates
 from linreg_jax.fitting.prediction import Predictor
+from linreg_jax.fitting.residuals import AllRows, Residuals, Watcher
+from linreg_jax.sources import devices
 from linreg_jax.sources.opening import Data, open_like, table_parts
 from linreg_jax.sources.sampling import sample
+from linreg_jax.sources.views import View
 
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
     """Some of the data's rows. It unpacks as their numeric features, targets and predictions."""
 
-    x: np.ndarray
-    y: np.ndarray
-    predicted: np.ndarray
+    x: Any
+    """An array or, for sparse data, a SciPy matrix that ends with any absorbed indicators."""
+    weights: np.ndarray
+    residuals: Residuals
     columns: dict[str, np.ndarray]
     """The numbers, dates and levels' numbers in the features, as far as the data held them."""
+    all_rows: AllRows
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.residuals.y
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return self.residuals.predicted
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return iter((self.x, self.y, self.predicted))
 
 
-def draw(predictor: Predictor, x: Data, y: Any, rows: int, reading: Reading | None) -> Sample:
-    fitted = predictor.design.schema
-    schema = fitted if table_parts(x) is None else _with_plain_columns(fitted)
+def draw(
+    model: Estimates, predictor: Predictor, x: Data, y: Any, rows: int, reading: Reading | None
+) -> Sample:
+    fitted, is_table = model.design.schema, table_parts(x) is not None
+    schema = _with_plain_columns(fitted) if is_table else fitted
     source = open_like(schema, x, y, {"reading": reading}, weights_may_lack=True)
-    kept = sample(source, rows)
-    features = kept.x[:, : len(fitted.names)]
+    watcher, added = Watcher(model, predictor, source.is_sparse), slice(fitted.width, schema.width)
+
+    def watched(chunk: Rows) -> Rows:
+        for _, block in devices.host_blocks(chunk):
+            watcher.add(block._replace(x=_without(block.x, added)))
+        return chunk
+
+    kept = sample(View(source, watched), rows)
+    own = kept._replace(x=_without(kept.x, added))
     places = zip(schema.features, schema.starts, strict=False)
-    values = {f.columns[0]: kept.x[:, j] for f, j in places if _is_variable(f, schema)}
+    variables = {f.columns[0]: j for f, j in places if _is_variable(f, schema)}
+    variables = {} if is_sparse(kept.x) and not is_table else variables
+    values = dense(_indexable(kept.x)[:, list(variables.values())]).T
+    columns = dict(zip(variables, values, strict=True))
     targets = zip(schema.targets, kept.y.T, strict=True)
-    columns = values | {target.columns[0]: y for target, y in targets if target.is_column}
-    return Sample(features, kept.y, predictor.all(features, None)[0], columns)
+    columns |= {target.columns[0]: y for target, y in targets if target.is_column}
+    residuals = watcher.residuals(own)
+    return Sample(_indexable(own.x), kept.weights_or_ones, residuals, columns, watcher.all_rows())
+
+
+def _indexable(x: Any) -> Any:
+    return x.tocsr() if is_sparse(x) else x
+
+
+def _without(x: Any, columns: slice) -> Any:
+    if columns.start == columns.stop:
+        return x
+    if not is_sparse(x):
+        return x[:, : columns.start]
+    kept = np.ones(x.shape[1], bool)
+    kept[columns] = False
+    return x.columns(kept)
 
 
 def _with_plain_columns(schema: Schema) -> Schema:
@@ -55,5 +98,6 @@ def _as_number(name: str) -> Expression:
 
 def _is_variable(feature: Expression, schema: Schema) -> bool:
     if feature.is_column:
-        return schema.by_name[feature.columns[0]].kind in ("number", "date")
+        column = schema.by_name[feature.columns[0]]
+        return column.kind in ("number", "date") and not column.sparse
     return feature == _as_number(feature.columns[0])

@@ -32,23 +32,40 @@ def costs(run: Run | Model, ax: Axes | None = None) -> Axes:
 
 def sweep(result: Sweep, ax: Axes | None = None) -> Axes:
     """Draw J against the step for each α. Those that diverge are dashed, and leave the frame."""
-    ax, values = styled(ax, "step", "J(θ)"), np.asarray(result.costs, np.float64)
-    steps, alphas = _thinned(values.shape[1]), np.asarray(result.alphas)
-    diverged = np.asarray(result.status) == Status.DIVERGED
+    status, alphas = np.asarray(result.status), np.asarray(result.alphas)
+    is_best = alphas == float(result.best_alpha)
+    words = [
+        Status(s).name.lower() + ", best" * int(b) for s, b in zip(status, is_best, strict=True)
+    ]
+    return rates(alphas, result.costs, status == Status.DIVERGED, is_best, words, ax)
+
+
+def rates(
+    alphas: np.ndarray,
+    costs: Any,
+    diverged: np.ndarray,
+    is_best: np.ndarray,
+    words: Sequence[str],
+    ax: Axes | None,
+) -> Axes:
+    """Draw a row of costs for each α, with a few words for each in the legend."""
+    ax, values = styled(ax, "step", "J(θ)"), np.asarray(costs, np.float64)
+    steps = _thinned(values.shape[1])
     calm = iter(matplotlib.colormaps["viridis"](np.linspace(0.88, 0, (~diverged).sum())))
     wild = iter(matplotlib.colormaps["Reds"](np.linspace(0.55, 0.95, diverged.sum())))
     top = _frame_costs(
-        ax, values[~diverged] if not diverged.all() else values[:, :1], diverged.any()
+        ax, values[~diverged] if not diverged.all() else values[:, :1], bool(diverged.any())
     )
-    for alpha, line, status in zip(alphas, values, np.asarray(result.status), strict=True):
-        is_best, failed = alpha == float(result.best_alpha), status == Status.DIVERGED
+    for alpha, line, failed, is_bold, word in zip(
+        alphas, values, diverged, is_best, words, strict=True
+    ):
         ax.plot(
             steps,
             np.fmin(line[steps], 1e6 * top),
             color=next(wild if failed else calm),
             linestyle="--" if failed else "-",
-            linewidth=2.8 if is_best else 1.5,
-            label=f"{alpha:.3g}  {Status(status).name.lower()}" + ", best" * int(is_best),
+            linewidth=2.8 if is_bold else 1.5,
+            label=f"{alpha:.3g}  {word}",
         )
     ax.set_xscale("symlog", linthresh=1, linscale=0.4)
     ax.set_xlim(0, max(steps[-1], 1))
@@ -73,6 +90,22 @@ def contours(
     """
     if getattr(run, "path", None) is None or np.ndim(run.theta) != 1:
         raise ValueError("Contours need a run on one target, from descend(..., path=True).")
+    diverged = bool(run.status == Status.DIVERGED)
+    label = f"α = {float(run.alpha):.3g}" + (", diverged" if diverged else "")
+    return path_on_contours(x, y, run.path, label, ax, plane, names, l2, diverged)
+
+
+def path_on_contours(
+    x: Any,
+    y: Any,
+    thetas: Any,
+    label: str,
+    ax: Axes | None,
+    plane: tuple[int, int] | None,
+    names: Sequence[str] | None,
+    l2: float,
+    diverged: bool = False,
+) -> Axes:
     design = np.column_stack([np.ones(len(x)), np.asarray(x, np.float64)])
     pair = list(plane or ((0, 1) if design.shape[1] == 2 else (1, 2)))
     ridge = (l2 * len(x)) ** 0.5 * np.eye(design.shape[1])[1:]
@@ -82,11 +115,10 @@ def contours(
     others = np.delete(design / sizes, pair, axis=1)
     free = design[:, pair] - others @ np.linalg.lstsq(others, design[:, pair])[0]
 
-    path = np.asarray(run.path, np.float64)[:, pair]
-    diverged = run.status == Status.DIVERGED
+    path = np.asarray(thetas, np.float64)[:, pair]
     reach = np.abs(path[: 6 if diverged else None] - optimum).max(axis=0)
     reach = 1.25 * np.maximum(reach, 0.5 * reach.max() or 1)
-    offsets = np.stack(np.meshgrid(*(np.linspace(-r, r, 201) for r in reach)), axis=-1)
+    offsets = np.stack(np.meshgrid(*(np.linspace(-r, r, 101) for r in reach)), axis=-1)
     heights = np.linalg.norm(offsets @ np.linalg.qr(free).R.T, axis=-1)
 
     labels = [f"θ{j}" if names is None else f"θ for {names[j]}" for j in pair]
@@ -96,7 +128,6 @@ def contours(
     ax.contour(*grid, heights, levels=14, colors=INK, linewidths=0.7, alpha=0.55)
     inside = (abs(path - optimum) <= reach).all(axis=1)
     shown = path[: inside.argmin() + 1] if not inside.all() else path[_thinned(len(path))]
-    label = f"α = {float(run.alpha):.3g}" + (", diverged" if diverged else "")
     ax.plot(*shown.T, color=ACCENT, marker="o", markersize=3, linewidth=1, label=label)
     ax.plot(*optimum, "*", color="black", markersize=11, label="optimum")
     ax.set(

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator
+from scipy import special
 
-from linreg_jax.fitting.curves import Curves
+from linreg_jax.fitting.curves import Curves, has_other_columns
 from linreg_jax.fitting.model import Model
+from linreg_jax.fitting.residuals import MAX_COOKS, Residuals
 from linreg_jax.fitting.sample import Sample
-from linreg_jax.plot.style import ACCENT, INK, MUTED, literal, scatter, styled
+from linreg_jax.plot.style import ACCENT, INK, MUTED, literal, scatter, shortened, styled
 
 _MAX_TERMS = 30
 _MAX_LEVELS = 20
@@ -34,21 +37,26 @@ def curve(
     curves = Curves(model, sample)
     axis = curves.strongest(target) if feature is None else curves.axis(feature)
 
-    adjusted = (sample.y - sample.predicted + curves.predict(axis, axis.values)[0])[:, target]
-    ax = styled(ax, axis.name, model.targets[target] + ", adjusted" * (len(curves.axes) > 1))
+    drawn = _of_commonest_levels(axis.values) if axis.levels else slice(None)
+    values = axis.values[drawn]
+    adjusted = ((sample.y - sample.predicted)[drawn] + curves.predict(axis, values)[0])[:, target]
+    label = model.targets[target]
+    ax = styled(
+        ax, axis.name, f"{shortened(label, 22)}, adjusted" if has_other_columns(model) else label
+    )
     if axis.levels:
-        grid, places = _draw_levels(ax, axis.levels, axis.values, adjusted)
+        grid, places = _draw_levels(ax, axis.levels, values, adjusted)
     else:
-        scatter(ax, axis.position(axis.values), adjusted)
+        scatter(ax, axis.position(values), adjusted)
         grid = np.linspace(axis.values.min(), axis.values.max(), 200)
         grid = np.union1d(grid, np.quantile(axis.values, np.linspace(0, 1, 50)))
         places = axis.position(grid)
 
-    interval: Any = "confidence" if model.uncertainty else None
+    interval: Any = "confidence" if model.uncertainty and not model.design.schema.absorbed else None
     mean, *bounds = curves.predict(axis, grid, interval)[..., target]
     style = "o" if axis.levels else "-"
     ax.plot(places, mean, style, color=ACCENT, linewidth=2, label="fit")
-    if bounds:
+    if bounds and np.isfinite(bounds).any():
         band, width = (ax.vlines, 12) if axis.levels else (ax.fill_between, 0)
         band(places, *bounds, color=ACCENT, alpha=0.2, linewidth=width, label="95% confidence")
     if axis.is_date:
@@ -70,6 +78,51 @@ def residuals(
     return ax
 
 
+def quantiles(
+    model: Model, x: Any, y: Any = None, ax: Axes | None = None, *, target: int = 0
+) -> Axes:
+    """Draw the sorted standardised residuals against what normal noise would give: a Q–Q plot."""
+    sample = _sample(model, x, y)
+    values = _standardised(sample.residuals, sample)[:, target]
+    values = np.sort(values[np.isfinite(values)])
+    normal = special.ndtri((np.arange(len(values)) + 0.5) / len(values))
+    ax = styled(ax, "normal quantile", "standardised residual")
+    scatter(ax, normal, values, opacity=0.6)
+    ax.axline((0, 0), slope=1, color=ACCENT, linewidth=1.5)
+    return ax
+
+
+def leverage(
+    model: Model, x: Any, y: Any = None, ax: Axes | None = None, *, target: int = 0
+) -> Axes:
+    """Draw the standardised residuals against leverage, with the most influential of all rows."""
+    sample = _sample(model, x, y)
+    if not len(sample.all_rows.influential.y):
+        raise ValueError("Leverage needs a fresh least-squares fit with dense standard errors.")
+    ax = styled(ax, "leverage", "standardised residual")
+    drawn, largest = sample.residuals, sample.all_rows.influential
+    scatter(ax, drawn.leverage[:, 0], _standardised(drawn, sample)[:, target])
+    cooks, values = sample.all_rows.cooks[:, target], _standardised(largest, sample)[:, target]
+    colours = np.where(cooks > MAX_COOKS, ACCENT, INK)
+    ax.scatter(largest.leverage[:, 0], values, s=18, c=colours, linewidths=0)
+    ax.axhline(0, color=MUTED, linewidth=1)
+    if ax.dataLim.x1 > 30 * ax.dataLim.x0 > 0:
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter("{x:g}")
+    low, high = ax.get_xlim()
+    ax.set(xlim=(low, high), ylim=ax.get_ylim())
+    grid = np.geomspace(max(low, 1e-12), min(high, 1), 100)
+    edge = np.sqrt(MAX_COOKS * sample.all_rows.coefficients * (1 - grid) / grid)
+    if edge.min() < max(map(abs, ax.get_ylim())):
+        lines = ax.plot(grid, np.c_[edge, -edge], "--", color=ACCENT, linewidth=1)
+        ax.legend(lines[:1], [f"Cook's distance {MAX_COOKS}"], framealpha=0.9, edgecolor="none")
+    return ax
+
+
+def _standardised(rows: Residuals, sample: Sample) -> np.ndarray:
+    return rows.freed / np.where(sample.all_rows.sd > 0, sample.all_rows.sd, np.inf)[None]
+
+
 def coefficients(
     model: Model, ax: Axes | None = None, *, per: np.ndarray | None = None, target: int = 0
 ) -> Axes:
@@ -77,18 +130,19 @@ def coefficients(
 
     `per` multiplies each slope, by its feature's deviation for one, to make them comparable.
     """
-    size = len(model.names)
+    size = len(model._theta)
     scale = np.ones(size - 1) if per is None else per
     values = model.theta.reshape(size, -1)[1:, target] * scale
     order = np.argsort(-abs(values), kind="stable")[:_MAX_TERMS]
-    label = "coefficient" + " × its term's standard deviation" * (per is not None)
+    label = "coefficient" + " × deviation" * (per is not None)
     ax, places = styled(ax, label, ""), -np.arange(len(order))
     if (bounds := model.confidence_intervals()) is not None:
         lower, upper = bounds.reshape(size, -1, 2)[1:, target].T * scale
         ax.hlines(places, lower[order], upper[order], color=INK, linewidth=2, alpha=0.6)
     ax.plot(values[order], places, "o", color=INK, markersize=5)
     ax.axvline(0, color=MUTED, linewidth=1)
-    ax.set_yticks(places, [literal(model.names[1 + j], 32) for j in order])
+    ax.set_yticks(places, [literal(name, 28) for name in model.design.names_of(order)])
+    ax.xaxis.set_major_locator(MaxNLocator(nbins=4, steps=[1, 2, 5, 10]))  # names take room
     ax.set_ylim(-len(order) + 0.4, 0.6)
     ax.tick_params(axis="y", length=0)
     return ax
@@ -100,15 +154,18 @@ def _sample(model: Model, x: Any, y: Any) -> Sample:
     return x if isinstance(x, Sample) else model.sample(x, y)
 
 
+def _of_commonest_levels(levels: np.ndarray) -> np.ndarray:
+    present, counts = np.unique(levels, return_counts=True)
+    return np.isin(levels, present[np.argsort(-counts, kind="stable")[:_MAX_LEVELS]])
+
+
 def _draw_levels(
     ax: Axes, labels: Sequence[str], levels: np.ndarray, y: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draw the rows of a category's commonest levels. Give those levels, and their places."""
-    present, counts = np.unique(levels, return_counts=True)
-    shown = np.sort(present[np.argsort(-counts, kind="stable")[:_MAX_LEVELS]])
-    drawn, places = np.isin(levels, shown), np.arange(len(shown))
-    jitter = np.random.default_rng(0).uniform(-0.25, 0.25, drawn.sum())
-    scatter(ax, np.searchsorted(shown, levels[drawn]) + jitter, y[drawn])
+    """Draw the rows of some levels of a category. Give those levels, and their places."""
+    shown, own = np.unique(levels, return_inverse=True)
+    places = np.arange(len(shown))
+    scatter(ax, own + np.random.default_rng(0).uniform(-0.25, 0.25, len(own)), y)
     names = [literal(labels[int(level)], 16) for level in shown]
     ax.set_xticks(places, names, rotation=90 if sum(map(len, names)) > 40 else 0)
     return shown, places

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from linreg_jax.fitting.choice import CrossValidation, named, standard_error
+from linreg_jax.fitting.design import Design
 from linreg_jax.plot.style import ACCENT, INK, MUTED, literal, styled
 
 _NAMED_TERMS = 8
@@ -51,7 +52,7 @@ def path(
     _errors(styled(axes[0], "", "mean squared error"), values, result, line, target)
     coefficient = "standardised coefficient"
     slopes = result.slopes[line, :, target]
-    _slopes(styled(axes[1], penalty, coefficient), values, slopes, result.design.names[1:])
+    _slopes(styled(axes[1], penalty, coefficient), values, slopes, result.design)
     for ax in axes:
         ax.set_xscale("log")
         if chosen := result.candidates[best][penalty]:
@@ -80,7 +81,7 @@ def _errors(
         ax.set_ylim(bottom=max(ax.get_ylim()[0], low / 10))
 
 
-def _slopes(ax: Axes, values: np.ndarray, slopes: np.ndarray, names: Sequence[str]) -> None:
+def _slopes(ax: Axes, values: np.ndarray, slopes: np.ndarray, design: Design) -> None:
     """Name the terms that matter most along the whole path, and draw some others in grey."""
     order = np.argsort(-abs(slopes).sum(axis=0), kind="stable")[:_MAX_TERMS]
     colours = np.delete(matplotlib.colormaps["tab10"](np.arange(10)), 7, axis=0)  # which is grey
@@ -90,4 +91,6 @@ def _slopes(ax: Axes, values: np.ndarray, slopes: np.ndarray, names: Sequence[st
     ]
     if len(others := order[_NAMED_TERMS:]):
         ax.plot(values, slopes[:, others], color=MUTED, linewidth=0.6, alpha=0.5)
-    ax.legend(lines, [literal(names[term], 24) for term in order[:_NAMED_TERMS]], **_BESIDE)
+    ax.legend(
+        lines, [literal(name, 24) for name in design.names_of(order[:_NAMED_TERMS])], **_BESIDE
+    )

@@ -11,16 +11,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from linreg_jax import plot
-from linreg_jax.core.descent import descend, sweep
+from linreg_jax.data.messages import counted
 from linreg_jax.data.output import replacing
-from linreg_jax.fitting.curves import Curves, users_of_columns
+from linreg_jax.fitting.curves import deviations, has_other_columns, users_of_columns
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.sample import Sample
-from linreg_jax.fitting.sufficient import equivalent_rows
-from linreg_jax.sources.devices import host_precision
-
-_MAX_SWEPT_TERMS = 200
-_SWEEP_STEPS = 1000
+from linreg_jax.plot.descent import path_on_contours, rates
+from linreg_jax.report.checks import is_exact
+from linreg_jax.report.replay import Replay
 
 
 class Picture(NamedTuple):
@@ -32,7 +30,7 @@ class Picture(NamedTuple):
 def rendered(
     draw: Callable[[Any], object],
     kind: str = "svg",
-    size: tuple[float, float] = (5.6, 3.7),
+    size: tuple[float, float] = (4.0, 3.2),
     panels: int = 1,
 ) -> bytes:
     """Draw one Axes, or several above one another, and give them as the bytes of a file."""
@@ -54,65 +52,97 @@ def save(
         file.write(picture)
 
 
-def of_fit(model: Model, sample: Sample) -> Iterator[Picture]:
-    if not sample.x.size:
+def of_residuals(model: Model, sample: Sample) -> Iterator[Picture]:
+    if not len(sample.y):
         return
-    drawn = "" if len(sample.x) == model.rows else f" {len(sample.x):,} rows are drawn at random."
+    yield Picture(
+        "Residuals",
+        "A level band is what you hope for. A bend suggests a missing term, and a funnel calls for "
+        "robust errors." + _drawn(sample),
+        rendered(lambda ax: plot.residuals(model, sample, ax=ax)),
+    )
+    if model.loss is not None or is_exact(model, sample):
+        return
+    yield Picture(
+        "Q–Q plot",
+        "Normal noise follows the line. Ends that leave it mean more large residuals than "
+        "prediction intervals allow for, or fewer.",
+        rendered(lambda ax: plot.quantiles(model, sample, ax=ax)),
+    )
+    if len(sample.all_rows.influential.y):
+        yield Picture(
+            "Leverage",
+            "A row on the right has unusual features. If its residual is large too, it pulls the "
+            "fit. The most influential of all rows are always drawn.",
+            rendered(lambda ax: plot.leverage(model, sample, ax=ax)),
+        )
+
+
+def _drawn(sample: Sample) -> str:
+    count = len(sample.y)
+    return f" {count:,} rows are drawn at random." if count < sample.all_rows.rows else ""
+
+
+def of_fit(model: Model, sample: Sample) -> Iterator[Picture]:
+    terms = model.design.basis.terms
+    if not len(sample.y) or not terms.count:
+        return
     held = "The other columns are held at their means, and the points are adjusted to match."
     yield Picture(
         "The fit",
-        (held if len(Curves(model, sample).axes) > 1 else "The fitted curve over the data.")
-        + drawn,
-        rendered(lambda ax: plot.curve(model, sample, ax=ax)),
+        (held if has_other_columns(model) else "The fitted curve over the data.") + _drawn(sample),
+        rendered(lambda ax: plot.curve(model, sample, ax=ax), size=(5.6, 3.7)),
     )
-    yield Picture(
-        "Residuals",
-        "A bend suggests a missing term. A funnel suggests robust errors, or a log of the target.",
-        rendered(lambda ax: plot.residuals(model, sample, ax=ax)),
-    )
-    terms = model.design.basis.terms
-    deviations = terms.expand(sample.x.T, np.concatenate).std(axis=1)
     height = max(3.7, 0.9 + 0.19 * min(terms.count, 30))
     intervals = ", with 95% confidence intervals" if model.uncertainty else ""
     shared = terms.degree > 1 or any(len(users) > 1 for users in users_of_columns(model).values())
     together = " Terms that share a column change together, so none is an effect by itself."
+    largest = f" These are the largest 30 of {terms.count:,}."
     yield Picture(
         "Coefficients",
-        f"Each is multiplied by its term's deviation, so that they compare{intervals}."
+        f"Each is multiplied by its term's standard deviation, so that they compare{intervals}."
+        + largest * (terms.count > 30)
         + together * shared,
-        rendered(lambda ax: plot.coefficients(model, ax, per=deviations), size=(5.6, height)),
+        rendered(
+            lambda ax: plot.coefficients(model, ax, per=deviations(model, sample)),
+            size=(5.6, height),
+        ),
     )
 
 
 def of_descent(model: Model) -> Iterator[Picture]:
-    if model.history is None:
+    """Show what this fit did, and nothing that it did not."""
+    if (history := model.history) is None or not history.steps:
         return
     yield Picture(
-        "Descent",
-        f"The cost at each step of this fit. Method: {model.history.method}.",
-        rendered(lambda ax: plot.costs(model, ax)),
+        "The cost", "J at each step of this fit.", rendered(lambda ax: plot.costs(model, ax))
     )
-    simple = model.loss is None and model.has_intercept and not model.l1 and len(model.targets) == 1
-    if not simple or model.moments is None or not 2 <= len(model.names) <= _MAX_SWEPT_TERMS:
+    if (replay := Replay.of(model)) is None:
         return
-    x, y = equivalent_rows(model.moments)
-    y = y.ravel()
-    with host_precision():
-        result = sweep(x, y, steps=_SWEEP_STEPS, l2=model.l2)
-        run = descend(x, y, result.best_alpha, _SWEEP_STEPS, l2=model.l2, path=True)
-        largest = 1 + np.argsort(-abs(np.asarray(run.theta)[1:]))
-        plane = (0, 1) if len(largest) == 1 else (largest[0], largest[1])
-        ladder = rendered(lambda ax: plot.sweep(result, ax))
-        path = rendered(
-            lambda ax: plot.contours(x, y, run, ax, plane=plane, names=model.names, l2=model.l2)
+    steps, whitened = counted(replay.steps, "step"), history.whitened_at is not None
+    if history.swept:
+        alphas = np.array(history.swept)
+        is_chosen, unstable = alphas == history.alpha, alphas > replay.largest_stable_alpha
+        words = np.select([is_chosen, unstable], ["chosen", "too large"], "").tolist()
+        costs = [replay.costs(alpha) for alpha in alphas]
+        yield Picture(
+            "Choosing α",
+            f"The fit tried each α for {steps} on the standardised features, and kept the best."
+            + " It then whitened the features, which finished the descent."
+            * (whitened and history.converged),
+            rendered(lambda ax: rates(alphas, costs, unstable, is_chosen, words, ax)),
         )
-    yield Picture(
-        "Learning rates",
-        "Plain descent from θ = 0 on the standardised features, for each α of the ladder.",
-        ladder,
-    )
+    path = replay.path(history.alpha)
+    path = np.vstack([path, replay.optimum]) if whitened and history.converged else path
+    largest = 1 + np.argsort(-abs(replay.optimum[1:]))
+    plane, label = (0, 1) if len(largest) == 1 else (largest[0], largest[1]), "this fit"
     yield Picture(
         "The path",
-        "Contours of the cost over two standardised coefficients, and the path of the best α.",
-        path,
+        f"Contours of J over two standardised coefficients, and {steps} at α = {history.alpha:g}."
+        + " The last stretch is on whitened features." * (len(path) > replay.steps + 1),
+        rendered(
+            lambda ax: path_on_contours(
+                replay.x, replay.y, path, label, ax, plane, model.names, model.l2
+            )
+        ),
     )

@@ -36,7 +36,7 @@ def table_parts(data: Data) -> list[Any] | None:
     def is_part(item: Any) -> bool:
         # A Polars LazyFrame warns if it is asked for its columns.
         is_frame = any(hasattr(item, a) for a in ("collect_schema", "columns", "read_next_batch"))
-        return is_frame or (isinstance(item, str | os.PathLike | Mapping) and not is_sparse(item))
+        return (is_frame or isinstance(item, str | os.PathLike | Mapping)) and not is_sparse(item)
 
     if is_part(data):
         return [data]

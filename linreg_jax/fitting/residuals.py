@@ -1,0 +1,118 @@
+"""Watch all rows' residuals go by, for what a random sample would miss: order and outliers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from linreg_jax.core.arrays import Rows
+from linreg_jax.fitting.estimates import Estimates
+from linreg_jax.fitting.prediction import Predictor
+from linreg_jax.solvers.factor import Factor
+from linreg_jax.solvers.sandwich import leverages
+from linreg_jax.sources import hosts
+
+MAX_COOKS = 0.5
+"""The usual limit of Cook's distance, beyond which a row deserves a look."""
+
+_MOST_INFLUENTIAL = 20
+_FITS_ITSELF = 1 - 1e-8
+
+
+class Residuals(NamedTuple):
+    """Some rows under a model. Each array has a row for each, and a column for each target."""
+
+    y: np.ndarray
+    predicted: np.ndarray
+    scaled: np.ndarray
+    """The residual times the root of the row's weight, which gives all rows one variance."""
+    leverage: np.ndarray
+    """One column, of NaN if the model does not tell it."""
+
+    def take(self, rows: np.ndarray) -> "Residuals":
+        return Residuals(*(array[rows] for array in self))
+
+    @property
+    def freed(self) -> np.ndarray:
+        """Allow for each row's pull on its own prediction. One that fits itself gets NaN."""
+        leverage = np.nan_to_num(self.leverage)
+        return self.scaled / np.sqrt(np.where(leverage < _FITS_ITSELF, 1 - leverage, np.nan))
+
+    @property
+    def pull(self) -> np.ndarray:
+        """Cook's distance, times the count of coefficients and the residual variance."""
+        return self.freed**2 * self.leverage / np.maximum(1 - self.leverage, 1 - _FITS_ITSELF)
+
+
+class AllRows(NamedTuple):
+    rows: int
+    serial_correlation: np.ndarray
+    """Of each residual with the one before it. It is NaN for a target by which rows are sorted."""
+    sd: np.ndarray
+    """Of the scaled residuals, once they are `freed`."""
+    influential: Residuals
+    """The rows with the largest Cook's distances, or none if the model does not tell leverage."""
+    coefficients: int
+
+    @property
+    def cooks(self) -> np.ndarray:
+        """Give the influential rows' Cook's distances."""
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(self.influential.pull / self.sd**2 / self.coefficients)
+
+
+class Watcher:
+    def __init__(self, model: Estimates, predictor: Predictor, is_sparse: bool) -> None:
+        self._model, self._predictor, self._whitener = model, predictor, None
+        if model.moments and model.uncertainty and model.loss is None and not is_sparse:
+            columns = np.flatnonzero(abs(model.uncertainty.roots[0, 1:]).sum(axis=1))
+            factor = Factor.from_moments(model.moments, model.has_intercept, columns)
+            self._whitener = factor.whitener()
+        k = len(model.targets)
+        self._count, self._sums = 0, np.zeros((4, k))
+        none = np.zeros((0, k))
+        self._last = self._influential = Residuals(none, none, none, none[:, :1])
+
+    def residuals(self, rows: Rows) -> Residuals:
+        predicted = self._predictor.all(rows.x, None)[0]
+        scaled = (rows.y - predicted) * np.sqrt(rows.weights_or_ones)[:, None]
+        leverage = np.full(len(scaled), np.nan)
+        if self._whitener is not None and self._model.moments is not None:
+            x = self._whitener.features(self._model.design.basis.expand(rows.x))
+            white, weight = rows._replace(x=x), self._model.moments.weight
+            leverage = leverages(white, self._model.has_intercept, weight)[1]
+        return Residuals(rows.y, predicted, scaled, leverage[:, None])
+
+    def add(self, block: Rows) -> None:
+        """Take in the next rows."""
+        if not len((block := block.present()).x):
+            return
+        found = self.residuals(block)
+        y, _, scaled, _ = _joined([self._last, found])
+        products = found.scaled**2, scaled[1:] * scaled[:-1], y[1:] > y[:-1], y[1:] < y[:-1]
+        self._sums += [values.sum(axis=0) for values in products]
+        self._count, self._last = self._count + len(block.x), found.take(np.array([-1]))
+        if self._whitener is not None:
+            self._influential = self._most_influential([self._influential, found])
+
+    def _most_influential(self, parts: list[Residuals]) -> Residuals:
+        rows, sd = _joined(parts), self._model.residual_sd_by_target
+        pull = np.nan_to_num(rows.pull / np.where(sd > 0, sd, np.inf) ** 2).max(axis=1)
+        if len(pull) <= _MOST_INFLUENTIAL:
+            return rows
+        return rows.take(np.argpartition(-pull, _MOST_INFLUENTIAL)[:_MOST_INFLUENTIAL])
+
+    def all_rows(self) -> AllRows:
+        shares = hosts.gather(lambda: [self._count, self._sums, self._influential])
+        counts, sums, influential = zip(*shares, strict=True)
+        count, (squares, lagged, rises, falls) = sum(counts), np.sum(sums, axis=0)
+        model = self._model
+        dof = count * (model.dof / model.rows if self._whitener else 1)
+        with np.errstate(all="ignore"):
+            serial, sd = np.where(rises * falls, lagged / squares, np.nan), np.sqrt(squares / dof)
+        return AllRows(
+            count, serial, sd, self._most_influential(list(influential)), model.rows - model.dof
+        )
+
+
+def _joined(parts: list[Residuals]) -> Residuals:
+    return Residuals(*map(np.concatenate, zip(*parts, strict=True)))

@@ -53,7 +53,7 @@ def test_the_model_is_the_dense_ones(route, keywords):
     x[:, 3], x[:, 4], x[:, 5] = 0, 7.0, (1e6 * keywords.get("intercept", True) + y[:, :1] % 1)
     sparse, dense = (lj.fit(a, y, weights=weights, **keywords) for a in (x, x.toarray()))
     assert sparse.history.converged
-    assert ("conjugate" in sparse.history.method) == (route == "products")
+    assert (sparse.moments is None) == (route == "products")
     assert_allclose(sparse.theta[1:], dense.theta[1:], atol=1e-6)
     assert_allclose(sparse.predict(x), dense.predict(x.toarray()), atol=1e-6)
     assert_allclose([sparse.r2, sparse.residual_sd], [dense.r2, dense.residual_sd], 1e-6)

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from experiments.results import Result
-from experiments.timing import gpu, harness, in_memory, losses, processes, selection
+from experiments.timing import gpu, harness, in_memory, losses, processes, selection, sparse
 
 
 def run(name: str, only: str, size: float) -> Result:
@@ -17,6 +17,7 @@ def run(name: str, only: str, size: float) -> Result:
                 *in_memory.jobs(size),
                 *losses.jobs(Path(folder), size),
                 *selection.jobs(size),
+                *sparse.jobs(Path(folder), size),
                 *processes.jobs(Path(folder), size),
             ]
         return harness.compare([job for job in jobs if only in job.name])

@@ -1,15 +1,13 @@
 """The jobs under Huber's loss and a quantile's, beside scikit-learn and R's quantreg."""
 
 import functools
-import shutil
-import subprocess
-import weakref
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import linreg_jax as lj
+from experiments.timing import r
 from experiments.timing.harness import Contest, Job
 from experiments.timing.inputs import problem, scaled_rows, shape_name
 from experiments.timing.peers import theta_of
@@ -17,23 +15,10 @@ from experiments.timing.peers import theta_of
 _SHAPES = [(1_000_000, 32), (100_000, 10), (5000, 10), (200_000, 200)]
 _TAU = 0.9
 
-# One R process holds the data, so that neither its start nor its reading is timed.
-_R = """
-given <- commandArgs(TRUE)
-rows <- as.integer(given[2])
-table <- matrix(readBin(given[1], "double", file.size(given[1]) / 8), rows)
-x <- cbind(1, table[, -1]); y <- table[, 1]; tau <- as.numeric(given[3])
-requests <- file("stdin", "r")
-while (length(readLines(requests, 1))) {
-  theta <- suppressWarnings(quantreg::rq.fit.pfn(x, y, tau))$coefficients
-  cat(sprintf("%.17g", theta), "\\n"); flush(stdout())
-}
-"""
-
 
 def jobs(folder: Path, size: float) -> list[Job]:
     contests: list[tuple[str, float, Any]] = [("Huber", 10, huber)]
-    if _has_quantreg():
+    if r.has("quantreg"):
         contests.append((f"quantile {_TAU}", 5, functools.partial(quantile, folder)))
     return [
         Job(
@@ -58,31 +43,14 @@ def huber(m: int, n: int) -> Contest:
 
 def quantile(folder: Path, m: int, n: int) -> Contest:
     x, y = problem(m, n)
-    np.vstack([y, x.T]).tofile(data := folder / "table.bin")
-    (script := folder / "peer.R").write_text(_R)
-    command = ["Rscript", str(script), str(data), str(m), str(_TAU)]
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-
-    def peer() -> np.ndarray:
-        assert process.stdin is not None and process.stdout is not None
-        print(file=process.stdin, flush=True)
-        return np.array(process.stdout.readline().split(), float)
+    setup = "x <- cbind(1, table[, -1]); y <- table[, 1]"
+    peer = r.peer(folder, [y, *x.T], setup, f"quantreg::rq.fit.pfn(x, y, {_TAU})$coefficients")
 
     def cost(theta: np.ndarray) -> float:
         excess = y - theta[0] - x @ theta[1:]
         return np.maximum(_TAU * excess, (_TAU - 1) * excess).mean()
 
-    weakref.finalize(peer, process.kill)
-    peer()  # so that the data is loaded
     solver = lj.Descent(loss=lj.Quantile(_TAU))
     return Contest(
         lambda: lj.fit(x, y, solver=solver).theta, {"rq.fit.pfn": peer}, 1e-10, judged_by=cost
-    )
-
-
-def _has_quantreg() -> bool:
-    command = ["Rscript", "-e", "library(quantreg)"]
-    return (
-        bool(shutil.which("Rscript"))
-        and not subprocess.run(command, capture_output=True).returncode
     )

@@ -20,7 +20,7 @@ from linreg_jax.fitting.reduction import trusted_factor
 from linreg_jax.fitting.within import Absorbed, Category
 from linreg_jax.solvers import matrix_free
 from linreg_jax.solvers.options import Descent
-from linreg_jax.solvers.solution import Solution, side_by_side
+from linreg_jax.solvers.solution import side_by_side
 from linreg_jax.solvers.sparse_problem import SparseProblem, Standardised
 from linreg_jax.sources.slabs import Slabs
 from linreg_jax.sources.source import Source
@@ -40,14 +40,15 @@ def fit(settings: Settings, source: Source, categories: list[Category]) -> Outco
     penalties = settings.penalties.on(design)
     left_out, relations = _explained(taken, penalties, notes) if taken else (None, None)
     x = standardised(held, design, settings.intercept, left_out)
-    k, limit = len(design.targets), matrix_free.MAX_STEPS if solver.steps is None else solver.steps
+    k = len(design.targets)
     if solver.loss is not None:
         other_losses.check_for_targets(
             solver.loss, np.vstack(held.sum(lambda slab: [slab.y[:100]]))
         )
     problems = [problem(x, penalties, target, solver.loss) for target in range(k)]
     solutions, losses = zip(
-        *(matrix_free.minimise(one, None, limit, solver.epsilon) for one in problems), strict=True
+        *(matrix_free.minimise(one, None, solver.steps, solver.epsilon) for one in problems),
+        strict=True,
     )
     solution = side_by_side(list(solutions))
     notes.cautions += _about_columns(x, design, penalties, left_out)
@@ -62,7 +63,8 @@ def fit(settings: Settings, source: Source, categories: list[Category]) -> Outco
         other_losses.residual_sd(solver.loss, loss, k),
     )
     if solver.loss is None:
-        mean_square, variance = np.transpose(list(map(_squares, problems, solutions)))
+        mean_square = np.array(list(map(SparseProblem.mean_square, problems, solution.theta.T)))
+        variance = np.square([one.y_sd for one in problems])
         r2 = 1 - mean_square / np.where(variance > 0, variance, np.nan)
         residual_sd = np.sqrt(mean_square * (x.count / dof if dof > 0 else np.nan))
     why = findings.why_biased(settings) if settings.penalised else _why_no_errors(design)
@@ -120,13 +122,6 @@ def problem(
     return SparseProblem(
         x, y, penalty, loss and other_losses.for_target(as_pytree(loss), target, k)
     )
-
-
-def _squares(problem: SparseProblem, solution: Solution) -> np.ndarray:
-    """Give the mean square of the residuals, and that of y about its mean."""
-    plane, rows = problem.x.plane(solution.theta[:, 0]), problem.x.rows
-    mean = problem.x.intercept * rows.sum(lambda slab, y: slab.weights @ y, problem.y)
-    return rows.sum(lambda s, y: np.square([y - plane(s.x), y - mean]) @ s.weights, problem.y)
 
 
 def _explained(taken: Absorbed, penalties: ColumnPenalties, notes: Notes) -> tuple[np.ndarray, Any]:

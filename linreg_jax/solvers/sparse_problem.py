@@ -1,6 +1,7 @@
 """J on sparse rows, known only by products with them. No n × n matrix is ever formed."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -73,6 +74,11 @@ class Standardised:
         centred = (found[1:] - found[0] * self.offset)[self.columns]
         return np.append(found[0] * self.intercept, centred / self.sd)
 
+    def covariance_times(self, theta: np.ndarray, weights: list[Any] | None = None) -> np.ndarray:
+        """Multiply θ by Σ w·[1, x]·[1, x]ᵀ, with the rows' own weights unless others are given."""
+        plane, weights = self.plane(theta), weights or [slab.weights for slab in self.rows.slabs]
+        return self.correlations(lambda slab, w: w * plane(slab.x), weights)
+
     def squares(self, weights: list[np.ndarray]) -> np.ndarray:
         """Give Σ w·[1, x]² in the standardised columns."""
         first = self.correlations(lambda _, w: w, weights)
@@ -124,6 +130,19 @@ class SparseProblem:
         return Evaluation(
             Point(theta, cost, gradient, curvature, secant, squared_slope**0.5), found
         )
+
+    @functools.cached_property
+    def y_mean(self) -> float:
+        """It is 0 without an intercept."""
+        return self.x.intercept * self.x.rows.sum(lambda slab, y: slab.weights @ y, self.y)
+
+    @functools.cached_property
+    def y_sd(self) -> float:
+        return self.mean_square(np.append(self.y_mean, 0 * self.x.sd)) ** 0.5
+
+    def mean_square(self, theta: np.ndarray) -> float:
+        plane = self.x.plane(theta)
+        return self.x.rows.sum(lambda slab, y: slab.weights @ (y - plane(slab.x)) ** 2, self.y)
 
     def sample(self, theta: np.ndarray | None = None) -> Sample:
         """Give y, or its residuals under θ, in all rows or in enough of them for a quantile."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from linreg_jax.core.moments import Moments as Moments
     from linreg_jax.core.scaling import Scaler as Scaler
     from linreg_jax.core.scaling import fit_scaler as fit_scaler
+    from linreg_jax.core.solve import Optimum as Optimum
     from linreg_jax.core.solve import solve as solve
     from linreg_jax.core.status import Status as Status
     from linreg_jax.data.notes import FitWarning as FitWarning
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from linreg_jax.fitting.groups import fit_groups as fit_groups
     from linreg_jax.fitting.model import Model as Model
     from linreg_jax.fitting.model import load as load
+    from linreg_jax.fitting.sufficient import empty_moments as empty_moments
     from linreg_jax.fitting.sufficient import equivalent_rows as equivalent_rows
     from linreg_jax.fitting.sufficient import moments as moments
     from linreg_jax.solvers.options import Descent as Descent
@@ -48,7 +50,7 @@ _MODULES = {
     "core.losses": ["Huber", "Quantile"],
     "core.moments": ["Moments"],
     "core.scaling": ["Scaler", "fit_scaler"],
-    "core.solve": ["solve"],
+    "core.solve": ["Optimum", "solve"],
     "core.status": ["Status"],
     "data.options": ["Reading"],
     "fitting.choice": ["CrossValidation"],
@@ -59,7 +61,7 @@ _MODULES = {
     "fitting.model": ["Model", "load"],
     "data.notes": ["FitWarning"],
     "solvers.options": ["Descent", "Exact"],
-    "fitting.sufficient": ["equivalent_rows", "moments"],
+    "fitting.sufficient": ["empty_moments", "equivalent_rows", "moments"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -31,6 +31,16 @@ def lstsq(x, y, weights=None, l2=0.0):
     return np.linalg.lstsq(np.vstack([design, ridge]), target)[0]
 
 
+def shortest(x, y, weights=None, l2=0.0):
+    """Ridge and its limit, from NumPy's SVD of the centred rows."""
+    shares = np.full(len(x), 1 / len(x)) if weights is None else weights / weights.sum()
+    x_mean, y_mean, roots = shares @ x, shares @ y, np.sqrt(shares)
+    u, s, vt = np.linalg.svd(roots[:, None] * (x - x_mean), full_matrices=False)
+    gains = np.divide(s, s**2 + l2, out=0 * s, where=s > 1e-12)
+    slopes = vt.T @ (gains * (u.T @ (roots * (y - y_mean))))
+    return np.r_[y_mean - x_mean @ slopes, slopes]
+
+
 def constrained(x, y, weights=None, l2=0.0, l1=0.0, bounds=(None, None), intercept=True):
     """Minimise J for one target, by coordinate descent until nothing moves."""
     n, shares = x.shape[1], np.ones(len(x)) if weights is None else weights

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linreg_jax as lj
-from tests.oracles import B, constrained, lstsq, problem
+from tests.oracles import B, constrained, lstsq, problem, shortest
 
 G = np.array([0.0, 0, 0, 1, 1, 1])
 
@@ -109,16 +109,6 @@ def test_wide_data_with_a_huge_column_or_repeated_rows():
     by_l2 = jax.grad(lambda l2: (lj.solve(x, y, l2=l2)[1:] ** 2).sum())(0.0)
     squares = [(lstsq(x, y, l2=l2)[1:] ** 2).sum() for l2 in (1e-4, 2e-4)]
     assert_allclose(by_l2, (squares[1] - squares[0]) / 1e-4, rtol=0.02)
-
-
-def shortest(x, y, weights=None, l2=0.0):
-    """Ridge and its limit, from NumPy's SVD of the centred rows."""
-    shares = np.full(len(x), 1 / len(x)) if weights is None else weights / weights.sum()
-    x_mean, y_mean, roots = shares @ x, shares @ y, np.sqrt(shares)
-    u, s, vt = np.linalg.svd(roots[:, None] * (x - x_mean), full_matrices=False)
-    gains = np.divide(s, s**2 + l2, out=0 * s, where=s > 1e-12)
-    slopes = vt.T @ (gains * (u.T @ (roots * (y - y_mean))))
-    return np.r_[y_mean - x_mean @ slopes, slopes]
 
 
 @pytest.mark.parametrize(("dtype", "atol"), [(np.float32, 2e-4), (np.float64, 1e-11)])

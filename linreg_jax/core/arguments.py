@@ -1,16 +1,61 @@
-"""A pure function's penalties and bounds, checked and shaped against the slopes."""
+"""A pure function's data, penalties and bounds, checked and brought into shape."""
 
-from typing import Any, TypeAlias
+import math
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from linreg_jax.core.arrays import ArrayLike, as_array, as_float, is_zero
+from linreg_jax.core.arrays import (
+    ArrayLike,
+    Rows,
+    as_array,
+    as_float,
+    as_rows,
+    float_dtype,
+    is_traced,
+    is_zero,
+)
+from linreg_jax.core.moments import Moments
 from linreg_jax.core.penalty import Penalty, by_feature
 
 Bounds: TypeAlias = tuple[ArrayLike | None, ArrayLike | None]
 """The least and the greatest value of the slopes. None leaves that side open."""
+
+
+class Given(NamedTuple):
+    """Rows or moments, with the shape of the θ that fits them, and the dtype to work in."""
+
+    data: Rows | Moments
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, x: Any, y: Any, weights: Any, theta: Any = None) -> "Given":
+        if not isinstance(x, Moments):
+            if y is None:
+                raise ValueError("y is missing. Only moments stand for both x and y.")
+            rows, targets = as_rows(x, y, weights)
+            return cls(rows, (rows.x.shape[1] + 1, *targets), float_dtype(theta, x, y))
+        if y is not None or weights is not None:
+            raise ValueError(
+                "Moments have their y and weights already. Give the other arguments by name, as in "
+                "descend(moments, alpha=0.1)."
+            )
+        if x.products.ndim != 2:
+            raise ValueError("These moments have a leading axis. Use vmap, or merge it by .sum().")
+        if x.design is not None and x.design.basis.terms.degree > 1:
+            raise ValueError(
+                "These moments are of centred powers, which only fit undoes. Take the moments of "
+                "polynomial(x) instead."
+            )
+        targets = () if x.design is not None and x.design.one_target else x.y_squares.shape
+        return cls(x, (x.features + 1, *targets), float_dtype(theta, x.products))
+
+    @property
+    def slopes(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self.shape[0] - 1, math.prod(self.shape[1:])), self.dtype)
 
 
 def as_penalty(
@@ -50,7 +95,7 @@ def _sides(bounds: Any) -> tuple[Any, Any]:
 
 
 def _check_order(lower: Any, upper: Any) -> None:
-    if isinstance(lower, jax.core.Tracer) or isinstance(upper, jax.core.Tracer):
+    if is_traced(lower, upper):
         return
     lower, upper = np.broadcast_arrays(lower, upper)
     for place in np.argwhere(~(lower <= upper) | (lower == np.inf) | (upper == -np.inf))[:1]:

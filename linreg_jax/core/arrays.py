@@ -63,6 +63,10 @@ def in_numpy(array: AnyArray) -> bool:
     return isinstance(array, np.ndarray | np.generic | Split)
 
 
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
 def namespace(array: AnyArray) -> ModuleType:
     return np if in_numpy(array) else jnp
 
@@ -228,7 +232,7 @@ def varies(mean: AnyArray, spread: AnyArray) -> AnyArray:
 def centre(values: jax.Array, weights: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     """Subtract the mean, and then the mean that its rounding left."""
     rough = mean(values, weights)
-    error = mean(values - rough[None], weights)
+    error = jax.lax.stop_gradient(mean(values - rough[None], weights))  # 0 but for rounding
     return values - rough[None] - error[None], rough + error
 
 

@@ -1,6 +1,8 @@
 """Equivalent rows: n + 2 rows on which J and its gradient are the same as on the m real ones."""
 
+import dataclasses
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +17,14 @@ from linreg_jax.core.arrays import (
     Rows,
     as_float,
     as_rows,
+    blank_absent,
     float_dtype,
+    is_traced,
     namespace,
     varies,
 )
 from linreg_jax.core.entry import pure
-from linreg_jax.core.moments import Moments, merge_stacked
+from linreg_jax.core.moments import Moments, block_moments, merge_stacked
 
 
 @pure
@@ -38,23 +42,47 @@ def compress(
     return equivalent.x, equivalent.y.reshape(-1, *targets)
 
 
-def compress_rows(rows: Rows, dtype: np.dtype) -> tuple[Rows, AnyArray]:
+class Summary(NamedTuple):
+    """The mean of [x, y], x's covariance with it, y's variance, and which of the columns vary."""
+
+    mean: Array
+    covariance: Array
+    y_variance: Array
+    varying: Array
+
+    @classmethod
+    def of(cls, moments: Moments, dtype: np.dtype) -> "Summary":
+        """Moments of no rows have zeros here, whose derivatives are finite."""
+        xp = namespace(moments.products)
+        weight = xp.where(moments.weight == 0, 1, moments.weight)
+        origin = xp.where(moments.weight == 0, 0, moments.origin)
+        moments = dataclasses.replace(moments, weight=weight, origin=origin)
+        with np.errstate(all="ignore"):
+            mean, covariance, y_variance = moments.mean, moments.covariance, moments.y_variance
+            varying = varies(mean, abs(xp.append(covariance.diagonal(), y_variance)) ** 0.5)
+            return cls(
+                mean.astype(dtype), covariance.astype(dtype), y_variance.astype(dtype), varying
+            )
+
+
+def compress_rows(data: Rows | Moments, dtype: np.dtype) -> tuple[Rows, AnyArray]:
     """Give the equivalent rows, and which columns of [x, y] vary, which rounding may hide."""
-    if any(isinstance(array, jax.core.Tracer) for array in rows):
-        moments = _traced_moments(rows.apply(lambda array: as_float(array, dtype)))
-    elif passes.on_host(rows.x):
-        moments = passes.host_sums(rows.apply(np.asarray), passes.Pass())
-    else:
-        moments = passes.device_sums(rows, passes.Pass())
-    with np.errstate(all="ignore"):
-        summary = moments.mean, moments.covariance, moments.y_variance
-        variances = namespace(summary[0]).append(summary[1].diagonal(), summary[2])
-        varying = varies(summary[0], abs(variances) ** 0.5)
-        return _rows_from(*(as_float(array, dtype) for array in summary), varying), varying
+    summary = Summary.of(data if isinstance(data, Moments) else _moments(data, dtype), dtype)
+    return _rows_from(*summary), summary.varying
+
+
+def _moments(rows: Rows, dtype: np.dtype) -> Moments:
+    if is_traced(*rows):
+        return traced_moments(rows.apply(lambda array: as_float(array, dtype)))
+    if passes.on_host(rows.x):
+        return passes.host_sums(rows.apply(np.asarray), passes.Pass())
+    return passes.device_sums(rows, passes.Pass())
 
 
 @jax.jit
-def _traced_moments(rows: Rows) -> Moments:
+def traced_moments(rows: Rows) -> Moments:
+    if len(rows.x) <= passes.block_rows(passes.Pass().width(rows)):
+        return block_moments(blank_absent(rows))
     return merge_stacked(passes.stacked_sums(rows, passes.Pass(), rows.x.dtype))
 
 

@@ -144,13 +144,11 @@ def checked(
     """Bring θ to the shape (n + 1, k), and the rows to its dtype."""
     dtype = float_dtype(theta, x := as_features(x), y)
     rows, targets = as_rows(x, y, weights)
-    return theta_columns(as_float(theta, dtype, "theta"), rows, targets), float_rows(rows, dtype)
+    columns = theta_columns(as_float(theta, dtype, "theta"), (rows.x.shape[1] + 1, *targets))
+    return columns, float_rows(rows, dtype)
 
 
-def theta_columns(theta: Array, rows: Rows, targets: tuple[int, ...]) -> Array:
-    require_shape(
-        theta,
-        (rows.x.shape[1] + 1, *targets),
-        "theta has the shape (n + 1,) for a y of shape (m,), and (n + 1, k) for (m, k).",
-    )
+def theta_columns(theta: Array, shape: tuple[int, ...]) -> Array:
+    rule = "theta has the shape (n + 1,) for a y of shape (m,), and (n + 1, k) for (m, k)."
+    require_shape(theta, shape, rule)
     return as_columns(theta)

@@ -11,7 +11,7 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from linreg_jax.core import loop
-from linreg_jax.core.arguments import Bounds, as_penalty
+from linreg_jax.core.arguments import Bounds, Given, as_penalty
 from linreg_jax.core.arrays import (
     AnyArray,
     ArrayLike,
@@ -19,8 +19,6 @@ from linreg_jax.core.arrays import (
     as_array,
     as_features,
     as_float,
-    as_rows,
-    float_dtype,
     float_rows,
     require_shape,
 )
@@ -32,6 +30,7 @@ from linreg_jax.core.entries import Entries
 from linreg_jax.core.entry import pure
 from linreg_jax.core.loop import Method, Objective, State
 from linreg_jax.core.losses import Loss
+from linreg_jax.core.moments import Moments
 from linreg_jax.core.optimizers import Optimizer
 from linreg_jax.core.rates import LADDER, best_run, ladder
 from linreg_jax.core.status import Status, status_of
@@ -72,8 +71,8 @@ class Sweep(NamedTuple):
 
 @pure
 def descend(
-    x: ArrayLike,
-    y: ArrayLike,
+    x: ArrayLike | Moments,
+    y: ArrayLike | None = None,
     alpha: ArrayLike = 0.01,
     steps: int = 1000,
     *,
@@ -96,6 +95,7 @@ def descend(
     `resume` goes on from an earlier run, with its optimiser's state and its place in the batches.
     With `epsilon` the run stops once J falls by less than that in one step, converged or not.
     `bounds` is (lower, upper) for the slopes, and `intercept=False` holds θ₀ at 0.
+    Moments may stand for x and y.
 
     >>> run = descend([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0], alpha=0.3, steps=200)
     >>> run.theta.round(3).tolist(), Status(int(run.status)).name
@@ -118,8 +118,8 @@ def descend(
 
 @pure
 def sweep(
-    x: ArrayLike,
-    y: ArrayLike,
+    x: ArrayLike | Moments,
+    y: ArrayLike | None = None,
     alphas: ArrayLike | None = None,
     steps: int = 1000,
     *,
@@ -178,8 +178,8 @@ def _method(
 
 
 def _task(
-    x: ArrayLike,
-    y: ArrayLike,
+    x: ArrayLike | Moments,
+    y: ArrayLike | None,
     weights: ArrayLike | None,
     theta: ArrayLike | None,
     penalties: tuple[ArrayLike, ArrayLike, Bounds | None],
@@ -191,31 +191,31 @@ def _task(
     """Check the arguments. Also give the shape of θ."""
     loop.check_count("steps", steps, least=0)
     x = as_features(x, in_batches=method.batch_size is not None)
-    (data, targets), dtype = as_rows(x, y, weights), float_dtype(theta, x, y)
-    rows, equivalent, varying = _rows(data, dtype, loss, method)
-    if theta is None:
-        theta = np.zeros((rows.x.shape[1] + 1, *targets), dtype)
-    theta = as_array(theta, "theta").astype(dtype)
-    columns = theta_columns(theta, rows, targets)
-    penalty = as_penalty(columns[1:], *penalties)
+    given = Given.of(x, y, weights, theta)
+    penalty = as_penalty(given.slopes, *penalties)
     method.check(penalty.is_smooth)
+    theta = as_array(np.zeros(given.shape) if theta is None else theta, "theta").astype(given.dtype)
+    columns = theta_columns(theta, given.shape)
+    rows, equivalent, varying = _rows(given, loss is not None or method.batch_size is not None)
     objective = Objective(rows, penalty, loss=as_pytree(loss), intercept=bool(intercept))
-    return _Task(objective, method, columns, equivalent, varying), theta.shape
+    return _Task(objective, method, columns, equivalent, varying), given.shape
 
 
-def _rows(
-    data: Rows, dtype: np.dtype, loss: Loss | None, method: Method
-) -> tuple[Rows, Rows, AnyArray]:
+def _rows(given: Given, needs_rows: bool) -> tuple[Rows, Rows, AnyArray]:
     """Give the rows to step on, those to measure on, and which columns vary.
 
     Equivalent rows are used where that is exact and cheaper.
     """
-    m, n = data.x.shape
+    data, shape, dtype = given
+    if isinstance(data, Moments):
+        if needs_rows:
+            raise ValueError("loss and batch_size need the rows, which moments do not hold.")
+        equivalent, varying = compress_rows(data, dtype)
+        return equivalent, equivalent, varying
     if isinstance(data.x, Entries):
         data = data._replace(x=as_float(data.x, dtype).canonical())
-    elif m > 2 * (n + 2):
+    elif len(data.x) > 2 * (shape[0] + 1):
         equivalent, varying = compress_rows(data, dtype)
-        needs_rows = method.batch_size is not None or loss is not None
         return _even(float_rows(data, dtype)) if needs_rows else equivalent, equivalent, varying
     rows = _even(float_rows(data, dtype))
     return rows, rows, varying_columns(data)

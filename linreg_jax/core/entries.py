@@ -140,7 +140,8 @@ def _listed(x: Any) -> tuple[Array, tuple[Array, Array]]:
     """Give the values and places of a BCOO or a BCSR, whose padding may hold anything."""
     x = jax.lax.optimization_barrier(x)
     x = (x.to_bcoo() if hasattr(x, "to_bcoo") else x).update_layout(n_batch=0, n_dense=0)
-    (m, n, *_), rows = (*x.shape, 1), x.indices[:, 0].astype(jnp.int32)
+    m, n = x.shape if x.ndim == 2 else (len(x), 1)
+    rows = x.indices[:, 0].astype(jnp.int32)
     columns = x.indices[:, 1].astype(jnp.int32) if x.ndim == 2 else 0 * rows
     rows, columns = rows + m * (rows < 0), columns + n * (columns < 0)
     inside = (rows >= 0) & (rows < m) & (columns >= 0) & (columns < n)

@@ -1,8 +1,8 @@
-"""The optimal θ directly, by QR of the centred rows or, for wide data, of their transpose."""
+"""The optimal θ directly: in the space of the columns or of the rows, or by an active set."""
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,141 +10,149 @@ import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
-from linreg_jax.core.arguments import as_penalty
-from linreg_jax.core.arrays import (
-    AnyArray,
-    ArrayLike,
-    Rows,
-    as_float,
-    as_rows,
-    blank_absent,
-    centre,
-    float_dtype,
-    is_zero,
-    mean,
-    namespace,
-    product,
-)
+from linreg_jax.core.active_set import constrained_slopes
+from linreg_jax.core.arguments import Bounds, Given, as_penalty
+from linreg_jax.core.arrays import EPS, ArrayLike, Rows, is_traced, is_zero, namespace
+from linreg_jax.core.centred import Centred, Covariances, Parts, sample
+from linreg_jax.core.compress import Summary
 from linreg_jax.core.entry import pure
+from linreg_jax.core.implicit import any_in_batch
+from linreg_jax.core.moments import Moments
+from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.redundancy import evident_rounding
-from linreg_jax.core.tall import Centred, tall_slopes
-from linreg_jax.core.wide import any_in_batch, wide_slopes
+from linreg_jax.core.tall import tall_rank, tall_slopes
+from linreg_jax.core.wide import wide_rank, wide_slopes
 
 
-class _Parts(NamedTuple):
-    """Rows whose x and y are each the sum of one or two arrays."""
+class Optimum(NamedTuple):
+    """What `solve` gives with `full=True`."""
 
-    x: list[Array]
-    y: list[Array]
-    weights: Array | None
+    theta: Array
+    rank: Array
+    """That of x with the intercept's column, whatever the penalty. It is n + 1 if none is spare."""
+    converged: Array
+    """Whether θ is finite, and under l1 or bounds meets the optimality conditions."""
 
-    def centred(self) -> Centred:
-        (x, x_mean), (y, y_mean) = _centre(self.x, self.weights), _centre(self.y, self.weights)
-        shares = jnp.full(len(x), 1 / len(x), x.dtype) if self.weights is None else self.weights
-        return Centred(x, y, (shares / jnp.sum(shares))[:, None], x_mean, y_mean)
+
+class _Plan(NamedTuple):
+    """What is known of a problem before it is traced."""
+
+    shape: tuple[int, ...]
+    intercept: bool
+    wide: bool | None
+    """Whether no more rows count than there are columns, or None if traced values decide."""
+    full: bool
 
 
 @pure
 def solve(
-    x: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None, l2: ArrayLike = 0.0
-) -> Array:
-    """Find the θ that minimises J.
+    x: ArrayLike | Moments,
+    y: ArrayLike | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
+    l1: ArrayLike = 0.0,
+    bounds: Bounds | None = None,
+    intercept: bool = True,
+    full: bool = False,
+) -> Any:
+    """Find the θ that minimises J, from rows or from their moments.
 
     Where several do, a column that earlier ones explain, but for rounding, gets the coefficient 0.
-    But with no more rows than columns, the slopes are the shortest that fit.
+    But with no more rows than columns, the slopes are the shortest that fit. `bounds` is (lower,
+    upper) for the slopes, and `intercept=False` holds θ₀ at 0. With `full=True` the result is an
+    `Optimum`. Without it, a θ that has not converged is NaN.
 
     >>> solve([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0]).round(4).tolist()
     [1.0, 2.0]
+    >>> solve([0.0, 1.0, 2.0, 3.0], [1.0, 3.0, 5.0, 7.0], bounds=(0, 1)).round(4).tolist()
+    [2.5, 1.0]
     """
-    (rows, targets), dtype = as_rows(x, y, weights), float_dtype(x, y)
-    slopes = jax.ShapeDtypeStruct((rows.x.shape[1], rows.y.shape[1]), dtype)
-    penalty = None if is_zero(l2) else as_penalty(slopes, l2).l2
-    weights = None if rows.weights is None else as_float(rows.weights, dtype, "weights")
-    parts = _Parts(_cast(rows.x, rows.weights, dtype), _cast(rows.y, rows.weights, dtype), weights)
-    if not (wide := _is_wide(rows)):
+    rows, shape, dtype = given = Given.of(x, y, weights)
+    penalty = as_penalty(given.slopes, l2, l1, bounds)
+    if is_zero(l2) and penalty.is_smooth:
+        penalty = penalty._replace(l2=None)
+    data: Parts | Covariances
+    if isinstance(rows, Moments):
+        data, wide = Covariances(Summary.of(rows, dtype), rows.rows), None if is_zero(l2) else False
+    else:
+        data, wide = Parts.of(rows, dtype), _is_wide(rows)
+    plan = _Plan(shape, bool(intercept), wide, bool(full))
+    if penalty.is_smooth and not wide and not full:
         # The rest is slow to compile, so outside `jit` it waits for data that needs it.
-        theta, is_ordinary = _solve_ordinary(parts, penalty)
-        if not isinstance(is_ordinary, jax.core.Tracer) and is_ordinary:
-            return theta.reshape(-1, *targets)
+        theta, is_ordinary = _solve_ordinary(data, penalty.l2, plan)
+        if not is_traced(is_ordinary) and is_ordinary:
+            return theta
     input_eps = None
-    if isinstance(rows.x, np.ndarray):  # whose digits the cast may have lost
-        input_eps = evident_rounding(_sample(rows.x, rows.weights)).astype(dtype)
-    return _solve(parts, penalty, input_eps, wide).reshape(-1, *targets)
-
-
-def _sample(values: AnyArray, weights: AnyArray | None = None) -> AnyArray:
-    """Take a few rows from all over, and only rows that count if NumPy's weights say which."""
-    rows = np.flatnonzero(weights) if isinstance(weights, np.ndarray) else range(len(values))
-    return values[np.array(rows[:: max(len(rows) // 16, 1)], int)]
-
-
-def _cast(values: AnyArray, weights: AnyArray | None, dtype: np.dtype) -> list[Array]:
-    """Give parts that add up to the values: their cast, and if it matters what that rounds off.
-
-    Unix times within a minute differ only in the second part.
-    """
-    high = values.astype(dtype, copy=False)
-    if np.can_cast(values.dtype, dtype):
-        return [jnp.asarray(high)]
-    if isinstance(values, jax.Array):  # integers, which JAX would round before it subtracted
-        return [high, (values.astype(int) - high.astype(values.dtype).astype(int)).astype(dtype)]
-    with np.errstate(invalid="ignore"):
-        sample = _sample(high, weights)
-        has_offset = (abs(sample - sample[:1]) < abs(sample[:1]) / 16).all(axis=0).any()
-        if not has_offset and not isinstance(weights, jax.Array):
-            return [jnp.asarray(high)]
-        return [jnp.asarray(high), jnp.asarray(np.subtract(values, high, np.empty_like(high)))]
+    if isinstance(rows, Moments):
+        input_eps = np.full(rows.features, EPS, dtype)
+    elif isinstance(rows.x, np.ndarray):  # whose digits the cast may have lost
+        input_eps = evident_rounding(sample(rows.x, rows.weights)).astype(dtype)
+    return _solve(data, penalty, input_eps, plan)
 
 
 def _is_wide(rows: Rows) -> bool | None:
-    """Tell whether no more rows count than there are columns, or None if traced weights decide."""
     m, n = rows.x.shape
     if rows.weights is None or m <= n or n == 0:
         return m <= n
     present = rows.weights if isinstance(rows.weights, np.ndarray) else rows.weights != 0
-    if isinstance(present, jax.core.Tracer):
-        return None
-    return bool(namespace(present).count_nonzero(present) <= n)
+    return None if is_traced(present) else bool(namespace(present).count_nonzero(present) <= n)
 
 
-@jax.jit
-def _solve_ordinary(parts: _Parts, l2: Array | None) -> tuple[Array, Array]:
+@functools.partial(jax.jit, static_argnames="plan")
+def _solve_ordinary(
+    data: Parts | Covariances, l2: Array | None, plan: _Plan
+) -> tuple[Array, Array]:
     """Give θ for tall data with no column near to redundant, and tell whether the data is such."""
-    slopes, suspect = _by_penalty(
-        functools.partial(tall_slopes, input_eps=None), rows := parts.centred(), l2
-    )
-    if parts.weights is not None:
+    rows = data.centred(plan.intercept)
+    slopes, suspect = _by_penalty(functools.partial(tall_slopes, input_eps=None), rows, l2)
+    if plan.wide is None:
         suspect |= any_in_batch(_has_few_rows(rows))
-    return _theta(rows, slopes), ~suspect
+    return rows.theta(slopes).reshape(plan.shape), ~suspect
 
 
-@functools.partial(jax.jit, static_argnames="wide")
-def _solve(parts: _Parts, l2: Array | None, input_eps: Array | None, wide: bool | None) -> Array:
-    rows, eps = parts.centred(), jnp.finfo(parts.x[0].dtype).eps
+@functools.partial(jax.jit, static_argnames="plan")
+def _solve(
+    data: Parts | Covariances, penalty: Penalty, input_eps: Array | None, plan: _Plan
+) -> Array | Optimum:
+    rows = data.centred(plan.intercept)
+    eps = jnp.finfo(rows.x.dtype).eps
 
     def rounding() -> Array:
-        if input_eps is not None:
-            return input_eps
-        return evident_rounding(_sample(stop_gradient(parts.x[0]))).astype(rows.x.dtype)
+        if input_eps is None and isinstance(data, Parts):
+            return evident_rounding(sample(stop_gradient(data.x[0]))).astype(rows.x.dtype)
+        return jnp.asarray(input_eps)
 
-    def shortest(rows: Centred, l2: Array | None) -> Array:
-        # An offset blurs a column only as far as the input was rounded.
+    def blurred(rows: Centred) -> Centred:
+        """An offset blurs a column only as far as the input was rounded."""
         blur = 1 if input_eps is None else jnp.clip(input_eps / eps, eps**0.5, 1)
-        return wide_slopes(rows.x, rows.y, rows.shares, l2, blur * rows.x_mean)
+        return rows._replace(x_mean=blur * rows.x_mean)
 
-    def slopes_of(rows: Centred, l2: Array | None) -> tuple[Array, Array]:
-        slopes = shortest(rows, l2) if wide else tall_slopes(rows, l2, rounding)[0]
-        if wide is None:
+    def smooth_slopes(rows: Centred, l2: Array | None) -> tuple[Array, Array]:
+        if plan.wide:
+            return wide_slopes(blurred(rows), l2), jnp.array(False)
+        slopes, suspect = tall_slopes(rows, l2, rounding)
+        if plan.wide is None:
             few_rows = _has_few_rows(rows)
             slopes = jax.lax.cond(
                 any_in_batch(few_rows),
-                lambda tall: jnp.where(few_rows, shortest(rows, l2), tall),
+                lambda tall: jnp.where(few_rows, wide_slopes(blurred(rows), l2), tall),
                 lambda tall: tall,
                 slopes,
             )
-        return slopes, jnp.array(False)
+        return slopes, suspect
 
-    return _theta(rows, _by_penalty(slopes_of, rows, l2)[0])
+    if penalty.is_smooth:
+        slopes, converged = _by_penalty(smooth_slopes, rows, penalty.l2)[0], jnp.array(True)
+    else:
+        slopes, converged = constrained_slopes(rows, penalty)
+    theta = rows.theta(slopes).reshape(plan.shape)
+    if not plan.full:
+        return theta if penalty.is_smooth else jnp.where(converged, theta, jnp.nan)
+    rows = stop_gradient(rows)
+    rank = wide_rank(blurred(rows)) if plan.wide else tall_rank(rows, rounding)
+    rank += jnp.where(rows.observations > 0, int(plan.intercept), 0)
+    return Optimum(theta, rank, converged & jnp.isfinite(theta).all())
 
 
 def _by_penalty(
@@ -156,26 +164,13 @@ def _by_penalty(
     if l2 is None or l2.shape[1] == 1:
         return slopes_of(rows, None if l2 is None else l2[:, 0])
 
-    def one(target: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    def of_target(target: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         y, y_mean, l2 = target
         return slopes_of(rows._replace(y=y[:, None], y_mean=y_mean[None]), l2)
 
-    slopes, flags = jax.lax.map(one, (rows.y.T, rows.y_mean, l2.T))
-    return slopes[:, :, 0].T, flags.any()
+    slopes, suspects = jax.lax.map(of_target, (rows.y.T, rows.y_mean, l2.T))
+    return slopes[:, :, 0].T, suspects.any()
 
 
 def _has_few_rows(rows: Centred) -> Array:
-    return jnp.count_nonzero(rows.shares) <= rows.x.shape[1]
-
-
-def _theta(rows: Centred, slopes: Array) -> Array:
-    return jnp.concatenate([(rows.y_mean - product(rows.x_mean, slopes))[None], slopes])
-
-
-def _centre(parts: list[Array], weights: Array | None) -> tuple[Array, Array]:
-    high, *lows = (blank_absent(Rows(part, part, weights)).x for part in parts)
-    deviations, offset = centre(high, weights)
-    for low in lows:
-        rest = mean(low, weights)
-        deviations, offset = deviations + (low - rest[None]), offset + rest
-    return deviations, offset
+    return rows.observations <= rows.x.shape[1]

@@ -1,7 +1,6 @@
 """Least squares by QR of the rows, passing over the redundant columns."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +10,9 @@ from jax.scipy.linalg import solve_triangular
 
 from linreg_jax.core import redundancy
 from linreg_jax.core.arrays import EPS, product
+from linreg_jax.core.centred import Centred
+from linreg_jax.core.implicit import any_in_batch, root_of
 from linreg_jax.core.redundancy import is_redundant, rounding_noise
-from linreg_jax.core.wide import any_in_batch
-
-
-class Centred(NamedTuple):
-    """Centred rows, their shares of the weight as a column, and the means that were taken off."""
-
-    x: Array
-    y: Array
-    shares: Array
-    x_mean: Array
-    y_mean: Array
 
 
 def tall_slopes(
@@ -44,14 +34,12 @@ def tall_slopes(
     def inverse_hessian(_: object, vector: Array) -> Array:
         return jnp.where(kept, product(inverse, product(inverse.T, vector)), vector)
 
-    # The factorisation is never differentiated: derivatives follow from ∇J(θ) = 0.
-    slopes = jax.lax.custom_root(
-        gradient,
-        product(inverse, target),
-        lambda _, slopes: slopes,
-        lambda hessian, v: jax.lax.custom_linear_solve(hessian, v, inverse_hessian, symmetric=True),
-    )
-    return slopes, suspect
+    return root_of(gradient, product(inverse, target), inverse_hessian), suspect
+
+
+def tall_rank(rows: Centred, input_eps: Callable[[], Array]) -> Array:
+    """Count the columns that stay when there is no penalty."""
+    return jnp.count_nonzero(jnp.diagonal(_triangularise(rows, None, input_eps)[0]))
 
 
 def _triangularise(
@@ -60,7 +48,7 @@ def _triangularise(
     """Give R⁻¹ and Qᵀ·b of a = Q·R. A redundant column has zeros in its row and column of R⁻¹."""
     a, b = _weighted(rows, l2)
     scale, eps = _largest(a), float(jnp.finfo(a.dtype).eps)
-    root, target = _qr(a / scale[None], b)
+    root, target = reduced(a / scale[None], b)
     inverse = solve_triangular(root, jnp.eye(len(root), dtype=root.dtype))
     sd = jnp.linalg.norm(root, axis=0)
     coarsest = redundancy.SIX_DIGITS * (abs(rows.x_mean) / scale + sd) + eps**0.5 * sd
@@ -87,7 +75,11 @@ def _without_redundant(
     a, b = _weighted(rows, l2)  # afresh, or ordinary data too would pay to store them
     a, mean = a / scale[None], rows.x_mean / scale
     off_centre = abs(product(jnp.sqrt(rows.shares[:, 0]), a[:m]))  # all that a constant has
-    noise = rounding_noise(mean, sd, EPS, eps) + eps * sd + 2 * off_centre
+    noise = (
+        rounding_noise(mean, sd, EPS, eps)
+        + eps * sd
+        + 2 * jnp.where(rows.sum_to_zero, off_centre, 0)
+    )
 
     def doubt(column: Array, share: Array) -> Array:
         return redundancy.doubt(jnp.hypot(mean, sd), sd, input_eps[column], share)
@@ -131,8 +123,8 @@ def _largest(a: Array) -> Array:
     return jnp.where(largest > 0, largest, 1)
 
 
-def _qr(a: Array, b: Array) -> tuple[Array, Array]:
-    """Give R and Qᵀ·b."""
+def reduced(a: Array, b: Array) -> tuple[Array, Array]:
+    """Give R and Qᵀ·b of a = Q·R."""
     if b.shape[1] <= (n := a.shape[1]):
         both = jnp.linalg.qr(jnp.concatenate([a, b], axis=1), mode="r")
         return both[:n, :n], both[:n, n:]
@@ -198,9 +190,13 @@ def _explain(white: Array, b: Array, effects: Array, kept: Array, rows: Centred)
     """
     eps, scale = float(jnp.finfo(b.dtype).eps), _largest(effects)[None]
     residuals = (b - product(white, effects)) / scale
-    leverage = rows.shares + jnp.sum(white**2, axis=1, keepdims=True)
+    leverage = jnp.where(rows.sum_to_zero, rows.shares, 0) + jnp.sum(
+        white**2, axis=1, keepdims=True
+    )
     robust = product(white.T**2, (residuals / jnp.maximum(1 - leverage, eps**0.5)) ** 2)
-    dof = (jnp.count_nonzero(rows.shares) - 1 - kept.sum()).astype(b.dtype)
+    dof = (jnp.count_nonzero(rows.shares) - jnp.append(kept, rows.sum_to_zero).sum()).astype(
+        b.dtype
+    )
     variance = jnp.maximum(jnp.sum(residuals**2, axis=0, keepdims=True), dof * robust)
     y_size = 1 + EPS / eps * abs(rows.y_mean)[None] / scale
     errors = redundancy.effect_error(variance, dof, y_size, eps)

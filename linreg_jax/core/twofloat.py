@@ -21,10 +21,7 @@ class TwoFloat:
 
     @classmethod
     def sum(cls, a: np.ndarray, b: np.ndarray) -> "TwoFloat":
-        """Add two floats exactly (Knuth)."""
-        high = a + b
-        b_part = high - a
-        return cls(high, (a - (high - b_part)) + (b - b_part))
+        return cls(*two_sum(a, b))
 
     @classmethod
     def concatenate(cls, parts: Sequence["TwoFloat"]) -> "TwoFloat":
@@ -53,6 +50,13 @@ class TwoFloat:
     def fractions(self) -> np.ndarray:
         exact = np.frompyfunc(Fraction, 1, 1)
         return exact(self.high) + exact(self.low)
+
+
+def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    """Add two floats exactly (Knuth): give their rounded sum, and what that leaves out."""
+    high = a + b
+    b_part = high - a
+    return high, (a - (high - b_part)) + (b - b_part)
 
 
 def _halves(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

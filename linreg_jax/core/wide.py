@@ -18,14 +18,81 @@ from jax.lax import stop_gradient
 from jax.scipy.linalg import solve_triangular
 
 from linreg_jax.core.arrays import product
+from linreg_jax.core.centred import Centred
+from linreg_jax.core.implicit import any_in_batch, refined, root_of
+
+_BENIGN = 64
+"""Up to this condition, in the 1-norm, the Gram matrix is as accurate as QR with no refining."""
 
 
-def wide_slopes(x: Array, y: Array, shares: Array, l2: Array | None, x_mean: Array) -> Array:
-    """Find the slopes for centred x and y, whose rows have these shares of the weight."""
+def wide_slopes(rows: Centred, l2: Array | None) -> Array:
+    """Find the slopes: by the rows' Gram matrix where that loses no digits, and else by QR."""
+    (m, n), dtype = rows.x.shape, rows.x.dtype
+    l2 = jnp.zeros(1, dtype) if l2 is None else l2
+    if m > n or l2.size > 1:
+        return _by_qr(rows, l2)
+    inverse, condition = _inverse_gram(*stop_gradient((rows, l2[0])))
+    # The checkpoint spares the common case the buffers that the other's derivative would need.
+    return jax.lax.cond(
+        any_in_batch(~(condition < jnp.finfo(dtype).eps ** -0.5)),
+        jax.checkpoint(_by_qr),
+        lambda rows, l2: _by_gram(rows, l2[0], inverse, any_in_batch(condition > _BENIGN)),
+        rows,
+        l2,
+    )
+
+
+def _inverse_gram(rows: Centred, strength: Array) -> tuple[Array, Array]:
+    """Invert W·x·xᵀ + λ, and give the factor by which that magnifies rounding."""
+    (m, _), eps = rows.x.shape, jnp.finfo(rows.x.dtype).eps
+    gram = product(rows.x, rows.x.T)
+    variance = jnp.sum(rows.shares[:, 0] * jnp.diagonal(gram))
+    # Centring leaves a direction empty. The dual has no part in it, so any filling will do.
+    gram += jnp.where(rows.sum_to_zero, variance / m, 0)
+    matrix = rows.shares * gram + strength * jnp.eye(m, dtype=gram.dtype)
+    inverse = jnp.linalg.inv(matrix)
+    # The input's rounding, at its offset, must not pass for a direction either.
+    size = jnp.linalg.norm(matrix, 1) + 256 * eps**1.5 * jnp.sum(rows.x_mean**2)
+    return inverse, size * jnp.linalg.norm(inverse, 1)
+
+
+def _by_gram(rows: Centred, strength: Array, inverse: Array, needs_refining: Array) -> Array:
+    """Solve the two equations with W·x in the second, so that a weight may be 0.
+
+    Both unknowns have a row for each target here, which XLA multiplies the quicker.
+    """
+    x, y, shares = rows.x, rows.y.T, rows.shares.T
+    ones = jnp.ones_like(shares)
+
+    def equations(unknowns: list[Array]) -> list[Array]:
+        slopes, dual = unknowns
+        return [product(dual, x) - slopes, shares * product(slopes, x.T) + strength * dual]
+
+    def solver(inverse: Array, before: Array, after: Array) -> Callable[..., list[Array]]:
+        def rough(first: Array, second: Array) -> list[Array]:
+            dual = product(second + before * product(first, x.T), inverse)
+            return [product(after * dual, x) - first, dual]
+
+        def solve(apply: Callable[..., list[Array]], sides: list[Array]) -> list[Array]:
+            def refine(answer: list[Array]) -> list[Array]:
+                change = rough(*map(jnp.subtract, sides, apply(answer)))
+                return list(map(jnp.add, answer, change))
+
+            return jax.lax.cond(needs_refining, refine, lambda answer: answer, rough(*sides))
+
+        return solve
+
+    sides = [jnp.zeros((len(y), x.shape[1]), x.dtype), shares * y]
+    forward, backward = solver(inverse.T, shares, ones), solver(inverse, ones, shares)
+    return jax.lax.custom_linear_solve(equations, sides, forward, backward)[0].T
+
+
+def _by_qr(rows: Centred, l2: Array) -> Array:
+    x, y, shares = rows[:3]
     present, roots = shares > 0, jnp.sqrt(stop_gradient(shares))
     a = roots * stop_gradient(x)
-    strength, relative = _split_penalty(jnp.zeros((), x.dtype) if l2 is None else l2, a)
-    factor = _factorise(a, roots, *stop_gradient((strength, relative, x_mean)))
+    strength, relative = _split_penalty(l2, a)
+    factor = _factorise(a, roots, *stop_gradient((strength, relative, rows)))
     n, target = x.shape[1], roots * stop_gradient(y)
     solution = factor.solve(jnp.zeros((n, y.shape[1]), x.dtype), target)
     misfit = roots * (product(a, solution[:n]) - target)
@@ -41,18 +108,13 @@ def wide_slopes(x: Array, y: Array, shares: Array, l2: Array | None, x_mean: Arr
         turn = factor.solve(product(x.T, misfit), jnp.zeros_like(dual))[n:]
         return jnp.concatenate([first, second + jnp.where(factor.inverse_strength == 0, turn, 0)])
 
-    def refined(apply: Callable[[Array], Array], sides: Array) -> Array:
-        """Solve the linearised equations, which are their own transpose at the solution."""
-        rough = factor.solve(sides[:n], sides[n:])
-        return rough + factor.solve(*jnp.split(sides - apply(rough), [n]))
+    inverse = refined(lambda sides: factor.solve(sides[:n], sides[n:]))
+    return root_of(equations, solution, inverse)[:n]
 
-    # The factorisation is never differentiated: derivatives follow from the equations.
-    return jax.lax.custom_root(
-        equations,
-        solution,
-        lambda _, solution: solution,
-        lambda apply, sides: jax.lax.custom_linear_solve(apply, sides, refined, refined),
-    )[:n]
+
+def wide_rank(rows: Centred) -> Array:
+    roots = jnp.sqrt(rows.shares)
+    return jnp.sum(_column_basis(roots * rows.x, roots, rows).any(axis=0))
 
 
 def _split_penalty(l2: Array, a: Array) -> tuple[Array, Array]:
@@ -93,12 +155,12 @@ class _Factor(NamedTuple):
         return jnp.concatenate([self.scale * (product(self.q, half) - first), dual])
 
 
-def _factorise(a: Array, roots: Array, strength: Array, relative: Array, x_mean: Array) -> _Factor:
+def _factorise(a: Array, roots: Array, strength: Array, relative: Array, rows: Centred) -> _Factor:
     (m, n), eps = a.shape, jnp.finfo(a.dtype).eps
     variances, scale = jnp.sum(a**2, axis=0), relative**-0.5
 
     def in_basis() -> tuple[Array, Array]:
-        basis = _column_basis(a, roots, x_mean)
+        basis = _column_basis(a, roots, rows)
         return basis, product(a.T, basis)
 
     if m <= n:  # a strong penalty drowns the rounding, and spares the search for A's rank
@@ -115,12 +177,12 @@ def _factorise(a: Array, roots: Array, strength: Array, relative: Array, x_mean:
     return _Factor(basis, q[jnp.argsort(order)[:n]], r, scale, inverse_strength)
 
 
-def _column_basis(a: Array, roots: Array, x_mean: Array) -> Array:
+def _column_basis(a: Array, roots: Array, rows: Centred) -> Array:
     """Give an orthonormal basis of the columns, with zeros for what only rounding spans."""
     (m, n), eps = a.shape, jnp.finfo(a.dtype).eps
     largest = jnp.max(jnp.abs(a), axis=0)
     largest = jnp.where(largest > 0, largest, 1)
-    size = jnp.hypot(x_mean, largest * jnp.linalg.norm(a / largest[None], axis=0))
+    size = jnp.hypot(rows.x_mean, largest * jnp.linalg.norm(a / largest[None], axis=0))
     even = a / jnp.where(size > 0, size, 1)[None]  # each column now has a rounding of about eps
 
     def noise(norm: Array) -> Array:
@@ -135,26 +197,20 @@ def _column_basis(a: Array, roots: Array, x_mean: Array) -> Array:
         return by_svd()
     # Centring takes away the direction of `roots`. Cholesky tells cheaply if all others are there.
     total = jnp.sum(even**2)
-    filler = total * (roots * roots.T + jnp.diag(roots[:, 0] == 0).astype(a.dtype)) / m
+    taken = jnp.where(rows.sum_to_zero, roots, 0)
+    filler = total * (taken * taken.T + jnp.diag(roots[:, 0] == 0).astype(a.dtype)) / m
     margin = (100 * eps * total + noise(total**0.5) ** 2) * jnp.eye(m, dtype=a.dtype)
     lacks_rank = jnp.isnan(jnp.linalg.cholesky(product(even, even.T) + filler - margin)).any()
-    return jax.lax.cond(any_in_batch(lacks_rank), by_svd, lambda: _complement(roots[:, 0]))
+    return jax.lax.cond(
+        any_in_batch(lacks_rank), by_svd, lambda: _complement(taken[:, 0], roots[:, 0] > 0)
+    )
 
 
-def _complement(unit: Array) -> Array:
-    """Give an orthonormal basis of what is orthogonal to a vector, and is 0 where that is 0."""
-    is_pivot = jnp.arange(len(unit)) == jnp.argmax(unit)
+def _complement(unit: Array, present: Array) -> Array:
+    """Give an orthonormal basis of the present rows, less the direction `unit`, which may be 0."""
+    is_pivot = (jnp.arange(len(unit)) == jnp.argmax(unit)) & (unit > 0)
     normal = unit + is_pivot.astype(unit.dtype)
-    reflection = jnp.eye(len(unit), dtype=unit.dtype) - jnp.outer(normal, normal) / normal.max()
-    used = (unit > 0) & ~is_pivot
+    mirror = jnp.outer(normal, normal) / jnp.maximum(normal.max(), 1)
+    reflection, used = jnp.eye(len(unit), dtype=unit.dtype) - mirror, present & ~is_pivot
     # Zeros go last, or QR would mix large rows into small ones.
     return jnp.where(used[None], reflection, 0)[:, jnp.argsort(~used)]
-
-
-@jax.custom_batching.custom_vmap
-def any_in_batch(flag: Array) -> Array:
-    """Give one flag for a whole `vmap`, under which `cond` would else run both its branches."""
-    return flag
-
-
-any_in_batch.def_vmap(lambda _size, _batched, flags: (any_in_batch(flags.any()), False))

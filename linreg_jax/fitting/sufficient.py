@@ -3,14 +3,20 @@
 import dataclasses
 from typing import Any, Unpack
 
+import jax
 import numpy as np
 
-from linreg_jax.core.arrays import EPS
+from linreg_jax.core.arrays import EPS, as_float, as_rows, float_dtype, is_traced
+from linreg_jax.core.compress import traced_moments
+from linreg_jax.core.entry import pure
+from linreg_jax.core.features import Basis, Terms
+from linreg_jax.core.loop import check_count
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.scaling import Scaling, check_scaling, needs_ranges
 from linreg_jax.data.messages import listed, quoted
 from linreg_jax.data.notes import warn
+from linreg_jax.data.schema import Schema
 from linreg_jax.fitting.design import Design, pass_for
 from linreg_jax.fitting.first_pass import checked, condense
 from linreg_jax.fitting.model import Model
@@ -31,10 +37,13 @@ def moments(
     """Reduce data to moments, which add with `+` and which `fit` takes in place of the data.
 
     `like` reads the data with the columns, levels and powers of a model or of other moments.
+    Traced arrays give traced moments, in their own dtype and with no check of their values.
 
     >>> (moments([0.0, 1.0], [1.0, 3.0]) + moments([2.0, 3.0], [5.0, 7.0])).mean.tolist()
     [1.5, 4.0]
     """
+    if is_traced(x, y, options.get("weights")):
+        return _of_tracers(x, y, degree, like, **options)
     if like is None:
         source = open_source(x, y, options)
         result = condense(source, degree, "centred", wide=False).moments
@@ -49,6 +58,47 @@ def moments(
         result = dataclasses.replace(checked(result, design, source.working_eps), design=design)
     warn(source.notes().cautions)
     return result
+
+
+@pure
+def _of_tracers(
+    x: Any, y: Any, degree: int, like: Model | Moments | None, weights: Any = None, **others: Any
+) -> Moments:
+    if y is None or degree != 1 or any(value is not None for value in others.values()):
+        raise ValueError(
+            "Under jit, vmap or grad, moments takes only the arrays x, y and weights, and like. "
+            "For powers, pass polynomial(x)."
+        )
+    (rows, targets), dtype = as_rows(x, y, weights), float_dtype(x, y)
+    rows = rows.apply(lambda array: as_float(array, dtype))
+    design = _design_of_arrays(rows.x.shape[1], targets) if like is None else like.design
+    shape, before = (
+        (rows.x.shape[1], rows.y.shape[1]),
+        (design.basis.terms.features, len(design.targets)),
+    )
+    if shape != before:
+        raise ValueError(f"(features, targets) is {shape} here, but was {before} before.")
+    basis = jax.tree.map(lambda array: array.astype(dtype), design.basis)
+    return dataclasses.replace(traced_moments(basis(rows)), design=design)
+
+
+def empty_moments(features: int, targets: int | None = None) -> Moments:
+    """Give the moments of no rows, to start a sum or a scan's carry. `targets` is for a 2-D y.
+
+    >>> (empty_moments(1) + moments([0.0, 1.0], [1.0, 3.0])).mean.tolist()
+    [0.5, 2.0]
+    """
+    check_count("features", features, least=1)
+    check_count("targets", k := 1 if targets is None else targets, least=1)
+    design = _design_of_arrays(features, () if targets is None else (k,))
+    shapes: Any = (), (), features + k, features + k, (features, features + k), k
+    rows, weight, origin, sums, products, y_squares = map(np.zeros, shapes)
+    return Moments(rows, weight, origin, sums, products, y_squares, design=design)
+
+
+def _design_of_arrays(features: int, targets: tuple[int, ...]) -> Design:
+    schema, basis = Schema.for_arrays(features, targets), Basis.plain(Terms(features))
+    return Design(schema, basis, not targets, np.full(features, EPS))
 
 
 def equivalent_rows(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.core import passes
-from linreg_jax.core.arrays import EPS, Rows, in_numpy, namespace
+from linreg_jax.core.arrays import EPS, Rows, in_numpy, is_traced, namespace
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.passes import Pass, Sums
 from linreg_jax.core.redundancy import evident_rounding
@@ -200,7 +200,10 @@ class GivenMoments(Source):
     """Moments in place of the rows, which are then as good as read once and gone."""
 
     def __init__(self, moments: Moments) -> None:
-        self.given, self.schema = moments, moments.design.schema
+        if is_traced(moments.products):
+            raise ValueError("fit runs on the host. Under jit, vmap or grad use solve or descend.")
+        self.given, self.schema = moments.to_numpy(), moments.design.schema
+        self.working_eps = float(np.finfo(moments.products.dtype).eps)
 
     @property
     def rereadable(self) -> bool:

@@ -1,0 +1,131 @@
+"""Moments inside traced programs, and in place of rows."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.sharding import PartitionSpec as P
+from numpy.testing import assert_allclose
+
+import linreg_jax as lj
+from tests.oracles import constrained, lstsq, problem, shortest
+
+X, Y = problem(48, 3)
+BATCHES = X.reshape(8, 6, 3), Y.reshape(8, 6)
+
+
+def covariance(x, y, weights=None):
+    return np.cov(np.c_[x, y].T, aweights=weights, ddof=0)[: x.shape[1]]
+
+
+@jax.jit
+def forgetful(start, factor, xs, ys):
+    def step(total, batch):
+        return factor * total + lj.moments(*batch), None
+
+    return jax.lax.scan(step, start, (xs, ys))[0]
+
+
+@given(factor=st.floats(0.01, 1.5), offset=st.sampled_from([0, 1e9]))
+def test_forgetting_is_weighting_the_earlier_rows(factor, offset):
+    x, weights = X + offset, np.repeat(factor ** np.arange(8.0)[::-1], 6)
+    eager = lj.empty_moments(3)
+    for batch in zip(x.reshape(8, 6, 3), BATCHES[1], strict=True):
+        eager = np.float64(factor) * eager + lj.moments(*batch)
+    with jax.enable_x64(True):
+        traced = forgetful(lj.empty_moments(3), factor, x.reshape(8, 6, 3), BATCHES[1]).to_numpy()
+    for total in eager, traced:
+        assert_allclose(total.covariance, covariance(x - offset, Y, weights), atol=1e-13)
+        assert_allclose(total.mean, np.average(np.c_[x, Y], 0, weights), rtol=1e-13)
+        assert_allclose([total.rows, total.weight], weights.sum())
+
+
+def test_any_moments_start_a_carry_and_the_result_goes_into_fit():
+    for start in lj.moments(X[:9], Y[:9]), lj.fit(X[:9], Y[:9]).moments:
+        total = forgetful(start, 1.0, *BATCHES)
+        assert total.products.dtype == np.float32
+        assert_allclose(lj.fit(total).theta, lstsq(X, Y, 1.0 + (np.arange(48) < 9)), atol=1e-5)
+
+
+def test_float32_updates_after_a_million_rows_keep_their_digits_at_any_offset():
+    random, m, updates, factor = np.random.default_rng(0), 1_000_000, 20_000, np.float32(0.999999)
+    x = np.float32(np.c_[1e6 + random.normal(size=m), random.uniform(size=m) < 0.3])
+    y = np.float32(-1e5 + (x - x[0]) @ [2, 3] + random.normal(size=m))
+    start = lj.moments(x[updates:], y[updates:])
+    total = forgetful(start, factor, x[:updates, None], y[:updates, None])
+    ages = np.r_[np.arange(updates)[::-1], np.full(m - updates, updates)]
+    expected = covariance(np.float64(x), np.float64(y), float(factor) ** ages)
+    assert_allclose(total.covariance, expected, atol=5e-7)
+
+
+def test_merging_along_an_axis_and_across_devices():
+    mesh = jax.make_mesh((8,), ("rows",), devices=jax.devices("cpu"))
+    x, y = jax.device_put((X + 1000, Y), jax.NamedSharding(mesh, P("rows")))
+    merged = jax.shard_map(
+        lambda x, y: lj.moments(x, y).psum("rows"), mesh=mesh, in_specs=P("rows"), out_specs=P()
+    )
+    stack = jax.jit(jax.vmap(lj.moments))(BATCHES[0] + 1000, BATCHES[1])
+    assert_allclose(stack.covariance[5], covariance(X[30:36], Y[30:36]), atol=1e-4)
+    for total in jax.jit(merged)(x, y), jax.jit(lj.moments)(x, y), jax.jit(lj.Moments.sum)(stack):
+        assert total.rows == 48
+        assert_allclose(total.to_numpy().covariance, covariance(X, Y), atol=1e-4)
+
+
+def test_solve_and_descent_take_moments(x64):
+    total, columns = lj.moments(X, Y), lj.moments(X, Y[:, None])
+    assert_allclose(lj.solve(total, l2=0.1), lstsq(X, Y, l2=0.1), rtol=1e-12)
+    assert_allclose(lj.solve(columns, l2=0.1), lstsq(X, Y[:, None], l2=0.1), rtol=1e-12)
+    given = {"l1": 0.3, "intercept": False}
+    assert_allclose(lj.solve(total, **given), constrained(X, Y, **given), atol=1e-12)
+    result = lj.sweep(total, alphas=[0.001, 0.3])
+    assert_allclose(result.thetas[1], lstsq(X, Y), rtol=1e-10)
+    assert result.status.tolist() == [lj.Status.UNFINISHED, lj.Status.CONVERGED]
+
+
+def test_moments_follow_the_rules_for_spare_columns_and_few_rows():
+    x = np.c_[X[:, :2], X[:, 0] - 3 * X[:, 1], 0 * Y + 0.1, X[:, 2]]
+    solve = jax.jit(lambda weights: lj.solve(lj.moments(x, Y, weights=weights), full=True))
+    for rows, rank, expected in [
+        (48, 4, np.insert(lstsq(X, Y), [3, 3], 0)),
+        (3, 3, shortest(x[:3], Y[:3])),
+        (0, 0, np.zeros(6)),
+    ]:
+        found = solve(np.arange(48) < rows)
+        assert_allclose(found.theta, expected, atol=2e-5)
+        assert found.rank == rank and found.converged
+
+
+def test_derivatives_through_an_online_fit(x64):
+    def ours(factor, l2, x):
+        return lj.solve(
+            forgetful(lj.empty_moments(3), factor, x.reshape(8, 6, 3), BATCHES[1]), l2=l2
+        )
+
+    def theirs(factor, l2, x):
+        return lstsq(x, Y, np.repeat(factor ** np.arange(8.0)[::-1], 6), l2)
+
+    point, h = (0.8, 0.1, X), 1e-6
+    found = jax.jit(jax.grad(lambda *point: ours(*point).sum(), (0, 1, 2)))(*point)
+    for i, direction in enumerate([1.0, 1.0, np.sin(7 * X)]):
+        ends = [theirs(*point[:i], point[i] + s * direction, *point[i + 1 :]) for s in (h, -h)]
+        assert_allclose(np.sum(found[i] * direction), (ends[0] - ends[1]).sum() / 2 / h, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda total: lj.descend(total, 0.1), "by name"),
+        (lambda total: lj.descend(total, loss=lj.Huber()), "need the rows"),
+        (lambda total: -1 * total, "0 or more"),
+        (lambda total: total.sum(), "leading axis"),
+        (lambda total: jax.jit(lj.fit)(total), "use solve"),
+        (lambda total: jax.jit(lambda x: total + lj.moments(x, Y))(X[:, :2]), "different columns"),
+        (lambda _: lj.solve(lj.moments(X, Y, degree=2)), "polynomial"),
+        (lambda _: jax.jit(lambda x: lj.moments(x, Y, degree=2))(X), "polynomial"),
+        (lambda _: lj.solve(X), "y is missing"),
+    ],
+)
+def test_what_moments_cannot_do_is_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(lj.moments(X, Y))

@@ -49,14 +49,13 @@ def test_any_moments_start_a_carry_and_the_result_goes_into_fit():
 
 
 def test_float32_updates_after_a_million_rows_keep_their_digits_at_any_offset():
-    random, m, updates, factor = np.random.default_rng(0), 1_000_000, 20_000, np.float32(0.999999)
-    x = np.float32(np.c_[1e6 + random.normal(size=m), random.uniform(size=m) < 0.3])
-    y = np.float32(-1e5 + (x - x[0]) @ [2, 3] + random.normal(size=m))
-    start = lj.moments(x[updates:], y[updates:])
-    total = forgetful(start, factor, x[:updates, None], y[:updates, None])
-    ages = np.r_[np.arange(updates)[::-1], np.full(m - updates, updates)]
-    expected = covariance(np.float64(x), np.float64(y), float(factor) ** ages)
-    assert_allclose(total.covariance, expected, atol=5e-7)
+    random, m, factor = np.random.default_rng(0), 20_000, np.float32(0.999999)
+    x = np.float32(np.c_[1e6 + random.normal(size=2 * m), random.uniform(size=2 * m) < 0.3])
+    y = np.float32(-1e5 + (x - x[0]) @ [2, 3] + random.normal(size=2 * m))
+    start = 50 * forgetful(lj.empty_moments(2), np.float32(1), x[:m, None], y[:m, None])
+    total = forgetful(start, factor, x[m:, None], y[m:, None])
+    weights = np.r_[np.full(m, 50 * float(factor) ** m), float(factor) ** np.arange(m)[::-1]]
+    assert_allclose(total.covariance, covariance(np.float64(x), np.float64(y), weights), atol=5e-7)
 
 
 def test_merging_along_an_axis_and_across_devices():

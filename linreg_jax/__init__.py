@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from linreg_jax.core.losses import Huber as Huber
     from linreg_jax.core.losses import Quantile as Quantile
     from linreg_jax.core.moments import Moments as Moments
+    from linreg_jax.core.ridge import RidgePath as RidgePath
+    from linreg_jax.core.ridge import ridge_path as ridge_path
     from linreg_jax.core.scaling import Scaler as Scaler
     from linreg_jax.core.scaling import fit_scaler as fit_scaler
     from linreg_jax.core.solve import Optimum as Optimum
@@ -49,6 +51,7 @@ _MODULES = {
     "core.features": ["polynomial"],
     "core.losses": ["Huber", "Quantile"],
     "core.moments": ["Moments"],
+    "core.ridge": ["RidgePath", "ridge_path"],
     "core.scaling": ["Scaler", "fit_scaler"],
     "core.solve": ["Optimum", "solve"],
     "core.status": ["Status"],

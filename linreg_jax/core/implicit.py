@@ -22,7 +22,7 @@ def root_of(equations: Map, solution: Array, inverse: Callable[[Map, Array], Arr
     )
 
 
-def refined(rough_inverse: Map, rounds: int = 1) -> Callable[[Map, Array], Array]:
+def refined(rough_inverse: Map, rounds: int) -> Callable[[Map, Array], Array]:
     """Improve a rough inverse, by applying it to what its answer leaves unsolved."""
 
     def inverse(apply: Map, sides: Array) -> Array:

@@ -8,7 +8,6 @@ For centred, weighted rows A and targets b, and penalties l2 = λ·w, the slopes
 Unlike ∇J = 0, these equations still fix θ at λ = 0.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,7 +16,7 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.scipy.linalg import solve_triangular
 
-from linreg_jax.core.arrays import product
+from linreg_jax.core.arrays import AnyArray, product
 from linreg_jax.core.centred import Centred
 from linreg_jax.core.implicit import any_in_batch, refined, root_of
 
@@ -31,71 +30,43 @@ def wide_slopes(rows: Centred, l2: Array | None) -> Array:
     l2 = jnp.zeros(1, dtype) if l2 is None else l2
     if m > n or l2.size > 1:
         return _by_qr(rows, l2)
-    inverse, condition = _inverse_gram(*stop_gradient((rows, l2[0])))
+    gram = _Gram.of(*stop_gradient((rows, l2[0])))
+    solution = gram.solve(None, gram.roots * stop_gradient(rows.y))
+
+    def by_gram(rows: Centred, l2: Array) -> Array:
+        same = gram._replace(x=rows.x)  # or the derivative would keep two copies of x
+        return _with_derivatives(rows, l2[0], 1, same, solution)
+
     # The checkpoint spares the common case the buffers that the other's derivative would need.
-    return jax.lax.cond(
-        any_in_batch(~(condition < jnp.finfo(dtype).eps ** -0.5)),
-        jax.checkpoint(_by_qr),
-        lambda rows, l2: _by_gram(rows, l2[0], inverse, any_in_batch(condition > _BENIGN)),
-        rows,
-        l2,
-    )
-
-
-def _inverse_gram(rows: Centred, strength: Array) -> tuple[Array, Array]:
-    """Invert W·x·xᵀ + λ, and give the factor by which that magnifies rounding."""
-    (m, _), eps = rows.x.shape, jnp.finfo(rows.x.dtype).eps
-    gram = product(rows.x, rows.x.T)
-    variance = jnp.sum(rows.shares[:, 0] * jnp.diagonal(gram))
-    # Centring leaves a direction empty. The dual has no part in it, so any filling will do.
-    gram += jnp.where(rows.sum_to_zero, variance / m, 0)
-    matrix = rows.shares * gram + strength * jnp.eye(m, dtype=gram.dtype)
-    inverse = jnp.linalg.inv(matrix)
-    # The input's rounding, at its offset, must not pass for a direction either.
-    size = jnp.linalg.norm(matrix, 1) + 256 * eps**1.5 * jnp.sum(rows.x_mean**2)
-    return inverse, size * jnp.linalg.norm(inverse, 1)
-
-
-def _by_gram(rows: Centred, strength: Array, inverse: Array, needs_refining: Array) -> Array:
-    """Solve the two equations with W·x in the second, so that a weight may be 0.
-
-    Both unknowns have a row for each target here, which XLA multiplies the quicker.
-    """
-    x, y, shares = rows.x, rows.y.T, rows.shares.T
-    ones = jnp.ones_like(shares)
-
-    def equations(unknowns: list[Array]) -> list[Array]:
-        slopes, dual = unknowns
-        return [product(dual, x) - slopes, shares * product(slopes, x.T) + strength * dual]
-
-    def solver(inverse: Array, before: Array, after: Array) -> Callable[..., list[Array]]:
-        def rough(first: Array, second: Array) -> list[Array]:
-            dual = product(second + before * product(first, x.T), inverse)
-            return [product(after * dual, x) - first, dual]
-
-        def solve(apply: Callable[..., list[Array]], sides: list[Array]) -> list[Array]:
-            def refine(answer: list[Array]) -> list[Array]:
-                change = rough(*map(jnp.subtract, sides, apply(answer)))
-                return list(map(jnp.add, answer, change))
-
-            return jax.lax.cond(needs_refining, refine, lambda answer: answer, rough(*sides))
-
-        return solve
-
-    sides = [jnp.zeros((len(y), x.shape[1]), x.dtype), shares * y]
-    forward, backward = solver(inverse.T, shares, ones), solver(inverse, ones, shares)
-    return jax.lax.custom_linear_solve(equations, sides, forward, backward)[0].T
+    return jax.lax.cond(gram.is_poor, jax.checkpoint(_by_qr), by_gram, rows, l2)
 
 
 def _by_qr(rows: Centred, l2: Array) -> Array:
     x, y, shares = rows[:3]
-    present, roots = shares > 0, jnp.sqrt(stop_gradient(shares))
+    roots = jnp.sqrt(stop_gradient(shares))
     a = roots * stop_gradient(x)
     strength, relative = _split_penalty(l2, a)
     factor = _factorise(a, roots, *stop_gradient((strength, relative, rows)))
     n, target = x.shape[1], roots * stop_gradient(y)
     solution = factor.solve(jnp.zeros((n, y.shape[1]), x.dtype), target)
     misfit = roots * (product(a, solution[:n]) - target)
+    # With no penalty c holds nothing of a misfit, which moves θ as the columns turn.
+    turn = factor.solve(product(x.T, misfit), jnp.zeros_like(y))[n:]
+    turn = jnp.where(factor.inverse_strength == 0, turn, 0)
+    return _with_derivatives(rows, strength, relative, factor, solution, turn, refinements=1)
+
+
+def _with_derivatives(
+    rows: Centred,
+    strength: Array,
+    relative: AnyArray,
+    factor: "_Factor | _Gram",
+    solution: Array,
+    turn: AnyArray = 0,
+    refinements: int = 0,
+) -> Array:
+    (x, y, shares), n = rows[:3], rows.x.shape[1]
+    present, roots = shares > 0, jnp.sqrt(stop_gradient(shares))
 
     def equations(unknowns: Array) -> Array:
         slopes, dual = unknowns[:n], unknowns[n:]
@@ -104,12 +75,59 @@ def _by_qr(rows: Centred, l2: Array) -> Array:
         absent = jnp.where(present, 0, errors) * factor.inverse_strength
         first = product(x.T, roots * dual - absent) - relative * slopes
         second = jnp.where(present, errors / jnp.where(present, roots, 1), 0) + strength * dual
-        # With no penalty c holds nothing of a misfit, which moves θ as the columns turn.
-        turn = factor.solve(product(x.T, misfit), jnp.zeros_like(dual))[n:]
-        return jnp.concatenate([first, second + jnp.where(factor.inverse_strength == 0, turn, 0)])
+        return jnp.concatenate([first, second + turn])
 
-    inverse = refined(lambda sides: factor.solve(sides[:n], sides[n:]))
-    return root_of(equations, solution, inverse)[:n]
+    def rough(sides: Array) -> Array:
+        return factor.solve(sides[:n], sides[n:])
+
+    return root_of(equations, solution, refined(rough, refinements))[:n]
+
+
+class _Gram(NamedTuple):
+    """The inverse of A·Aᵀ + λ, where A is `roots` times x."""
+
+    x: Array
+    roots: Array
+    strength: Array
+    inverse: Array
+    condition: Array
+    """By how much the inverse magnifies rounding."""
+
+    @classmethod
+    def of(cls, rows: Centred, strength: Array) -> "_Gram":
+        (m, _), eps, roots = rows.x.shape, jnp.finfo(rows.x.dtype).eps, jnp.sqrt(rows.shares)
+        gram, identity = roots * product(rows.x, rows.x.T) * roots.T, jnp.eye(m, dtype=roots.dtype)
+        # Centring leaves a direction empty. The dual has no part in it, so any filling will do.
+        gram += jnp.where(rows.sum_to_zero, jnp.trace(gram) / m, 0) * roots * roots.T
+        gram += strength * identity
+        half = solve_triangular(jnp.linalg.cholesky(gram), identity, lower=True)
+        inverse = product(half.T, half)
+        # The input's rounding, at its offset, must not pass for a direction either.
+        size = jnp.linalg.norm(gram, 1) + 256 * eps**1.5 * jnp.sum(rows.x_mean**2)
+        return cls(rows.x, roots, strength, inverse, size * jnp.linalg.norm(inverse, 1))
+
+    @property
+    def is_poor(self) -> Array:
+        """Whether one round of refinement is too few to mend the error."""
+        return any_in_batch(~(self.condition < jnp.finfo(self.x.dtype).eps ** -0.5))
+
+    @property
+    def inverse_strength(self) -> Array:
+        return jnp.where(self.strength > 0, 1 / self.strength, 0)
+
+    def solve(self, first: Array | None, second: Array) -> Array:
+        """Give θ above c, for these right-hand sides of the two equations. None stands for 0."""
+
+        def step(slopes: Array | None, dual: AnyArray) -> tuple[Array, Array]:
+            """Both have a row for each target here, in which layout XLA's products are quicker."""
+            fitted = 0 if slopes is None else self.roots.T * product(slopes, self.x.T)
+            change = product(second.T - fitted - self.strength * dual, self.inverse)
+            moved = product(self.roots.T * change, self.x)
+            return moved if slopes is None else slopes + moved, dual + change
+
+        rough = step(None if first is None else -first.T, 0)
+        needs_refining = any_in_batch(self.condition > _BENIGN)
+        return jnp.hstack(jax.lax.cond(needs_refining, step, lambda *same: same, *rough)).T
 
 
 def wide_rank(rows: Centred) -> Array:

@@ -217,10 +217,7 @@ def test_sparse_columns_stay_sparse(many_batches):
     table, kept = opened(sparse, features=("a", "twos", "b", "c+1", "gaps")), frame.dropna()
     expected = np.c_[kept[["a", "twos", "b"]], kept["c"] + 1, kept["gaps"]]
     assert_array_equal(rows_of(table)[0], expected)
-    assert (
-        'Dropped 13 of 600 rows for a missing value: "gaps" in 12, "b" in 1.'
-        in table.notes.cautions
-    )
+    assert '13 of 600 rows for a missing value: "gaps" in 12, "b" in 1' in table.notes.cautions[0]
     assert sum(c.x.parts[1].nnz for c in table.chunks()) == np.count_nonzero(kept[["a", "b"]])
     assert_array_equal(rows_of(opened(frame, schema=stored(table.schema)))[0], expected)
 

@@ -210,3 +210,86 @@ def test_durations_in_a_workbook_are_days(write):
     model = lj.fit(write(workbook([["took", "shift", "y"], *rows, ["NA", None, 1]])), "y")
     assert model.names == ["intercept", "took", "shift=09:00:00"]
     assert_allclose(model.theta, [0, 3, 0], atol=1e-12)
+
+
+POWER = np.array([60, 75.5, 90, 1200, 60, 75.5] * 8)
+
+
+@pytest.mark.parametrize("form", ["{:g} bhp", "{:g}kg", "{:,g} km/h", "{:g} °C", "{:g} sq ft"])
+def test_one_unit_throughout_is_dropped(form, write, tmp_path):
+    frame = pd.DataFrame({"a": map(form.format, POWER), "b": map(form.format, X), "y": Y})
+    frame["y"] = frame["y"].map("{} EUR".format)
+    text = frame.to_csv(index=False, sep=";")
+    commas = text.replace(",", "").replace(".", ",")
+    for table in frame, write(frame.to_csv(index=False)), write(commas, "commas"):
+        model = reloaded(lj.fit(table, "y"), tmp_path)
+        assert_allclose(model.theta, lstsq(np.c_[POWER, X], Y), rtol=1e-4)
+        assert f'"a": read without its {form.split("}")[1].strip()}.' in model.notes
+    assert_allclose(model.predict(frame[:1]), model.predict({"a": [60], "b": X[:1]}), rtol=1e-4)
+    with pytest.raises(ValueError, match='"3 mi" in column "a" is not a finite number'):
+        model.predict({"a": ["3 mi"], "b": [1]})
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["1 year", "2 years", "3 years", "9 years"],
+        ["2G", "3G", "4G", "5G"],
+        ["950", "2k", "3k", "4k"],
+    ],
+)
+def test_words_after_numbers_that_are_no_one_unit_are_levels(levels):
+    table = {"g": levels * 12, "y": Y}
+    assert_allclose(lj.fit(table, "y").predict(table), MEANS[GROUP])
+
+
+def test_a_second_unit_among_many_values_is_named():
+    table = {"a": [f"{j} kW" if j == 30 else f"{j} bhp" for j in range(48)], "x": X, "y": Y}
+    with pytest.warns(lj.FitWarning, match='"30 kW" at the table, row 31 is not in bhp'):
+        assert lj.fit(table, "y").names == ["intercept", "x"]
+    with pytest.raises(ValueError, match='row 31: "30 kW" in column "a" is not a number in bhp'):
+        lj.fit(table, "y", features="a")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y%m%dT%H%M%S",
+        "%Y%m%dT%H%MZ",
+        "%Y%m%d",
+        "%b-%y",
+        "%B %Y",
+        "%b%y",
+        "%Y-%b",
+        "%m/%Y",
+        "%d%b%Y",
+    ],
+)
+def test_compact_dates_and_months(form, write):
+    months = pd.date_range("1998-03-01", periods=48, freq="MS")
+    path = write(pd.DataFrame({"stamp": months.strftime(form), "y": Y}).to_csv(index=False))
+    model = lj.fit(path, "y", features="stamp")
+    assert_allclose(model.theta, lstsq((months - pd.Timestamp(0)).days, Y))
+
+
+def test_what_only_looks_like_a_compact_date():
+    table = {
+        "sales": [20210301, 20210415, 20220101] * 16,
+        "who": ["Mary 12", "May 12"] * 24,
+        "y": Y,
+    }
+    assert_allclose(lj.fit(table, "y").theta, lstsq(np.c_[table["sales"], GROUP % 2], Y))
+
+
+@pytest.mark.parametrize("kinds", [["partial", "total"] * 24, ["partial"] * 47 + ["total"]])
+def test_total_may_be_a_level(kinds, write):
+    path = write(pd.DataFrame({"kind": kinds, "x": X, "y": Y}).to_csv(index=False))
+    assert_allclose(lj.fit(path, "y").theta, lstsq(np.c_[np.equal(kinds, "total"), X], Y))
+
+
+def test_totals_between_the_rows_are_refused_and_the_advice_works(write):
+    rows = (f"men,{a},{b}\nwomen,{b},1\nTotal,{a + b},{b + 1}\n" for a, b in np.c_[X, Y])
+    path = write("sex,x,y\n" + "".join(rows))
+    with pytest.raises(ValueError, match=r'row 4: .* totals.*categorical=\["sex"\]'):
+        lj.fit(path, "y")
+    assert lj.fit(path, "y", categorical=["sex"]).rows == 144

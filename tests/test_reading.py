@@ -94,6 +94,24 @@ FORMS = {
     "r row names": FRAME.to_csv(index_label=False),
     "cases": HEADER.upper() + "\n" + BODY.replace("Besançon", " BESANÇON", 9),
     "lines in a cell": FRAME.assign(note=[f"a\nb, {i}" for i in range(90)]).to_csv(index=False),
+    "units": f"{HEADER}\n(m²),,%,EUR\n{BODY}",
+    "many comments": "# a station's log\n#\n" * 150 + CLEAN.replace("\n", "\n# a, b, c, 4\n#\n", 3),
+    "pages": "Sales\n"
+    + CLEAN.replace("\n" + BODY[:20], f"\n\ufeff{HEADER}\n" + BODY[:20])
+    + "Sales\n",
+    "a header on each page": HEADER + "\n" + BODY.replace("\n", f"\n{HEADER.upper()}\n", 45),
+    "notes below": CLEAN + '\nSource: a survey, 2024\n"1) In euros, net"\n(90 rows affected)\n',
+    "padded notes below": CLEAN + ",,,\nProvisional figures,,,\n* In 2024,,,\n",
+    "spaces and notes": saved(" ") + "# the end\nMeasured at noon on two days\n",
+    "quotes after spaces": each_line(CLEAN, lambda line: line + ', "a, ""b"", c"').replace(
+        '"a, ""b"", c"', "note", 1
+    ),
+    "inches and lines in cells": FRAME.assign(note=["five", *(f"a\nb\n{i}" for i in range(89))])
+    .to_csv(index=False)
+    .replace("five", '5" pipe'),
+    "xlsx with units and notes": workbook(
+        [ROWS[0], ["m²", None, "%", "EUR"], *ROWS[1:40], ROWS[0], *ROWS[40:], [], ["See page 2"]]
+    ),
     "parquet": FRAME.to_parquet(),
     "xlsx": workbook(ROWS),
     "xlsx with titles": workbook([["Sales"], [], *([None, *row] for row in ROWS)], ["Cover"]),

@@ -129,6 +129,9 @@ class ReadingOptions:
     spellings: Annotated[
         str | None, Option(metavar="merge|keep", help="Whether ab and AB are one level.")
     ] = None
+    missing: Annotated[
+        str | None, Option(metavar="drop|keep", help="Whether to fit rows that lack a feature.")
+    ] = None
 
     def reading(self) -> Reading:
         return Reading(**vars(self))

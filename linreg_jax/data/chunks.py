@@ -34,6 +34,8 @@ class Encoded(NamedTuple):
     complete: np.ndarray
     """Marks those rows among all of the batch's."""
     unseen: dict[str, Unseen]
+    filled: dict[str, int]
+    """How many gaps were filled in each column."""
     values: dict[str, np.ndarray]
     features: dict[int, np.ndarray]
     """The numbers of each term that has any, by its place. Those of the others are in `sparse`."""

@@ -14,7 +14,7 @@ from linreg_jax.data.chunks import Encoded, Unseen, side_by_side
 from linreg_jax.data.fragment import Batch
 from linreg_jax.data.messages import listed, option, quoted
 from linreg_jax.data.reader import Selection
-from linreg_jax.data.schema import Column, Schema
+from linreg_jax.data.schema import MISSING, Column, Schema, columns_of
 from linreg_jax.data.terms import Term
 
 
@@ -31,6 +31,11 @@ class Encoder:
         self.schema, self.keys, self._is_final = schema, keys, is_final
         self._used = dict.fromkeys([*(c.source for c in schema.columns), *keys.names])
         self._indexes = {c.name: LevelIndex(c) for c in schema.columns if c.kind == "category"}
+        outcomes = columns_of([*schema.targets, schema.weights])
+        self._required = {*keys.names, *(schema.by_name[name].source for name in outcomes)}
+        self._required |= {
+            c.source for c in schema.columns if c.fill is None and not _marks_gaps(c)
+        }
         sparse = set(schema.sparse_columns)
         self._columns = [column for column in schema.columns if column.name not in sparse]
         self._terms = {
@@ -50,7 +55,9 @@ class Encoder:
         """Add the columns that are made from others, such as month(sold)."""
         derived = {}
         for column in self._columns:
-            if column.derived:
+            if _marks_gaps(column):
+                derived[column.name] = Cells.of_numbers(cells[column.source].missing * 1.0)
+            elif column.derived:
                 function, source = column.derived
                 days = cells[source].days(column.date_order, column.first_year, local=True)
                 if (wrong := np.isnan(days) & ~cells[source].missing).any():
@@ -60,8 +67,8 @@ class Encoder:
         return {**cells, **derived} if derived else cells
 
     def gaps(self, batch: Batch, cells: Mapping[str, Cells]) -> dict[str, np.ndarray]:
-        """Mark the rows that lack a value, for each used column in which any does."""
-        used = ((name, column) for name, column in cells.items() if name in self._used)
+        """Mark the rows that lack a value, for each column that has gaps and no fill."""
+        used = ((name, column) for name, column in cells.items() if name in self._required)
         gaps = {name: c.missing for name, c in used if not c.bounds and c.missing.any()}
         if (
             self.schema.sparse_columns
@@ -75,6 +82,12 @@ class Encoder:
                 mask[rows[columns == j]] = True
         return gaps
 
+    def filled(self, cells: Mapping[str, Cells], rows: np.ndarray) -> dict[str, int]:
+        """Count the gaps that are filled in these rows."""
+        sources = dict.fromkeys(c.source for c in self._columns if c.fill is not None)
+        counts = {name: int(np.count_nonzero(cells[name].missing & rows)) for name in sources}
+        return {name: count for name, count in counts.items() if count}
+
     def usable(
         self, batch: Batch, cells: Mapping[str, Cells]
     ) -> tuple[np.ndarray, np.ndarray | None]:
@@ -82,10 +95,8 @@ class Encoder:
 
         The cells must include the derived ones.
         """
-        rows, expression = (
-            ~any_of(self.gaps(batch, cells).values(), batch.size),
-            self.schema.weights,
-        )
+        rows = ~any_of([batch.blank(), *self.gaps(batch, cells).values()], batch.size)
+        expression = self.schema.weights
         if expression is None:
             return rows, None
         own = (self.schema.by_name[name] for name in expression.columns)
@@ -101,7 +112,10 @@ class Encoder:
         """Encode the usable rows, but for those with a level that the schema lacks."""
         cells = self.with_derived(batch, cells)
         usable, weights = self.usable(batch, cells)
-        levels = {name: index.find(cells[name]) for name, index in self._indexes.items()}
+        levels = {
+            name: _filled(index.find(cells[name]), cells[name], self.schema.by_name[name])
+            for name, index in self._indexes.items()
+        }
         rows, unseen = usable, {}
         for name, numbers in levels.items():
             if (new := (numbers < 0) & usable).any():
@@ -122,7 +136,10 @@ class Encoder:
         if nested := [name for name in self.keys.names if cells[name].declared == "nested"]:
             raise ValueError(f"{quoted(nested[0])} holds neither numbers nor text to group by.")
         keys = [cells[name].labels(rows, self.keys.keep_spellings) for name in self.keys.names]
-        return Encoded(self.schema, rows, unseen, values, features, sparse, targets, weights, keys)
+        filled = self.filled(cells, rows)
+        return Encoded(
+            self.schema, rows, unseen, filled, values, features, sparse, targets, weights, keys
+        )
 
     def encode_known(self, batch: Batch, cells: Mapping[str, Cells]) -> Encoded:
         """Encode, and refuse a level that the schema lacks."""
@@ -136,7 +153,7 @@ class Encoder:
     def _numbers(self, batch: Batch, cells: Cells, column: Column, rows: np.ndarray) -> np.ndarray:
         is_date = column.kind == "date"
         values = cells.days(column.date_order, column.first_year) if is_date else cells.numbers
-        values = _chosen(values, rows)
+        values = _chosen(_filled(values, cells, column), rows)
         if (cells.bounds and not is_date) or (finite := np.isfinite(values)).all():
             return values
         wrong = ~finite if self._is_final or is_date else np.isinf(values)
@@ -164,6 +181,16 @@ def any_of(masks: Iterable[np.ndarray], size: int) -> np.ndarray:
     return functools.reduce(np.logical_or, masks, np.zeros(size, bool))
 
 
+def _marks_gaps(column: Column) -> bool:
+    return column.derived == (MISSING, column.source)
+
+
+def _filled(values: np.ndarray, cells: Cells, column: Column) -> np.ndarray:
+    if column.fill is None or cells.bounds:
+        return values
+    return np.where(cells.missing, values.dtype.type(column.fill), values)
+
+
 def _chosen(values: Part, rows: np.ndarray) -> Part:
     return values if rows.all() else values[rows]
 
@@ -189,7 +216,7 @@ def _evaluate(
     if expression.is_column:
         return values[expression.columns[0]]
     with np.errstate(all="ignore"):
-        result = np.broadcast_to(term.numbers(values), np.count_nonzero(rows))
+        result = np.broadcast_to(term.numbers(values), int(np.count_nonzero(rows)))
     if not (finite := np.isfinite(result)).all():
         index, levels = finite.argmin(), {category.name for category in term.categories}
         inputs = (f"{n} is {values[n][index]:g}" for n in expression.columns if n not in levels)

@@ -46,16 +46,16 @@ class Fragment(abc.ABC):
     """The columns that the writer declared as categories, where their type does not say so."""
     durations: Collection[str] = ()
     """The columns of text that stands for stored durations."""
-    sparse: Collection[str] = ()
-    """The columns that `sparse_matrix` can give."""
+    doubt: str = ""
+    """A sentence on why its names may not be those that the user knows."""
+    sparse: Mapping[str, bool] = {}
+    """The columns that `sparse_matrix` can give, and whether each has gaps."""
     unfilled: Collection[str] = ()
     """The sparse columns that are mostly missing, because they are filled with NaN."""
 
-    def __init__(
-        self, label: str, header: Sequence[str], notes: Sequence[str] = (), has_header: bool = True
-    ) -> None:
+    def __init__(self, label: str, header: Sequence[str], has_header: bool = True) -> None:
         check_width(label, len(header))
-        self.label, self.notes, self.has_header = label, list(notes), has_header
+        self.label, self.has_header = label, has_header
         header = [re.sub(r"^Unnamed: \d+$", "", clean_name(name)) for name in header]
         taken: dict[str, int] = {}
         for j, name in enumerate(header):
@@ -72,6 +72,11 @@ class Fragment(abc.ABC):
     @property
     def header_place(self) -> str:
         return self.label
+
+    @property
+    def notes(self) -> list[str]:
+        """How it was read."""
+        return []
 
     def with_partition(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
         """Yield batches, with the wanted columns of the path too."""
@@ -107,8 +112,9 @@ class Header(NamedTuple):
     """The columns that are only in the files' paths."""
     constant: list[str]
     """Those of them that are the same for all the files."""
-    sparse: list[str]
+    sparse: dict[str, bool]
     unfilled: list[str]
+    doubt: str
 
 
 class Batch(NamedTuple):

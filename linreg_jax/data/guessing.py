@@ -44,7 +44,7 @@ class GuessedTable(Table):
         is_whole = all(gather(lambda: self._read_sample(sample)))
         try:
             self._plan(lambda: map(self._with_levels, sample), is_whole)
-            is_doubtful = self._has_many_levels()
+            is_doubtful = self._has_many_levels() or self._planner.roles.keeps_gaps
         except ValueError:
             if is_whole:
                 raise
@@ -95,10 +95,12 @@ class GuessedTable(Table):
         """Count what the present schema makes of a batch's rows."""
         batch, cells, found, _ = item
         survey = count_rows(batch, cells, self._encoder)
-        if names := [column.name for column in self.schema.columns if column.kind == "category"]:
+        names = [column.name for column in self.schema.columns if column.kind == "category"]
+        if names or self._planner.roles.keeps_gaps:
             variables = self._encoder.with_derived(batch, cells)
             rows, _ = self._encoder.usable(batch, variables)
-            survey.levels = {name: Tally.of(variables[name], rows) for name in names}
+            survey.levels = {n: Tally.of(variables[n], rows & ~variables[n].missing) for n in names}
+            survey.filled = self._encoder.filled(cells, rows)
         survey = dataclasses.replace(survey, profiles=found.profiles, declared=found.declared)
         return item._replace(survey=survey)
 
@@ -124,7 +126,9 @@ class GuessedTable(Table):
         return self.schema.is_sparse or any(len(tally) > MAX_DENSE_LEVELS for tally in tallies)
 
     def _confirm(self) -> None:
-        self._merged.report(self.notes)
+        roles = self._planner.roles
+        could_keep = () if roles.keeps_gaps else roles.fillable
+        self._merged.report(self.notes, could_keep)
         self._encoder, self._is_confirmed = Encoder(self.schema, self._keys), True
         self._survey = self._merged = Survey()  # their tallies may be large
 

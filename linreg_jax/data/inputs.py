@@ -11,10 +11,10 @@ from linreg_jax.data.cells.column import Cells
 from linreg_jax.data.chunks import Encoded
 from linreg_jax.data.encoder import Encoder, any_of
 from linreg_jax.data.fragment import Batch
-from linreg_jax.data.messages import counted, quoted
+from linreg_jax.data.messages import counted, quoted, tallied
 from linreg_jax.data.options import Reading
 from linreg_jax.data.reader import Reader
-from linreg_jax.data.schema import Schema
+from linreg_jax.data.schema import Schema, gap_indicator
 
 
 class Inputs:
@@ -30,6 +30,7 @@ class Inputs:
         self._incomplete = 0
         self._far: Counter[str] = Counter()
         self._first_far: dict[str, tuple[Batch, int, float]] = {}
+        self._filled: Counter[str] = Counter()
         self._unseen: Counter[str] = Counter()
         self._first_unseen: dict[str, tuple[Batch, int, str]] = {}
 
@@ -43,13 +44,14 @@ class Inputs:
             for name, unseen in rows.unseen.items():
                 self._unseen[name] += int(unseen.rows.sum())
                 self._first_unseen.setdefault(name, (batch, unseen.first, unseen.text))
+            self._filled.update(rows.filled)
             self._find_far(batch, rows)
             yield rows
 
     def _find_far(self, batch: Batch, rows: Encoded) -> None:
         """Count values that lie beyond the fitted range by more than half its width."""
         for column in self._schema.columns:
-            if column.bounds is not None:
+            if column.bounds is not None and not column.derived:
                 (low, high), values = column.bounds, rows.values[column.name]
                 far = np.flatnonzero(abs(values - (low + high) / 2) > high - low)
                 if len(far):
@@ -65,6 +67,18 @@ class Inputs:
         if self._incomplete:
             notes.append(
                 f"No prediction for {counted(self._incomplete, 'row')} with a missing value."
+            )
+        columns = self._schema.by_name
+        without_term = {
+            name: count
+            for name, count in self._filled.items()
+            if gap_indicator(name).name not in columns
+            and not (name in columns and columns[name].levels)
+        }
+        if without_term:
+            notes.append(
+                "Took the fitted mean for gaps in columns that had none in the fit: "
+                f"{tallied(without_term)}."
             )
         for name, count in self._unseen.most_common(10):
             batch, index, text = self._first_unseen[name]

@@ -6,7 +6,7 @@ import difflib
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from linreg_jax.data.options import Reading
 
@@ -65,6 +65,13 @@ def listed(names: Sequence[str], limit: int = 12) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tallied(counts: Mapping[str, int], limit: int = 12) -> str:
+    """List columns with their counts of rows, the largest first."""
+    worst = sorted(counts, key=counts.__getitem__, reverse=True)
+    shown = ", ".join(f"{quoted(name)} in {counts[name]:,}" for name in worst[:limit])
+    return shown + ", …" * (len(worst) > limit)
 
 
 def no_such_column(name: str, columns: Sequence[str]) -> str:

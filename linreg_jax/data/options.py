@@ -21,6 +21,8 @@ class Reading:
     sheet: str | None = None
     spellings: str | None = None
     """Whether to "merge" spellings such as ab and AB into one level, or "keep" them apart."""
+    missing: str | None = None
+    """Whether to "drop" the rows that lack a feature's value, or "keep" them."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "na", as_names(self.na))
@@ -30,6 +32,8 @@ class Reading:
             raise ValueError(f'dates is {self.dates!r}. Choose "dmy" or "mdy".')
         if self.spellings not in (None, "merge", "keep"):
             raise ValueError(f'spellings is {self.spellings!r}. Choose "merge" or "keep".')
+        if self.missing not in (None, "drop", "keep"):
+            raise ValueError(f'missing is {self.missing!r}. Choose "drop" or "keep".')
         if self.encoding is not None:
             try:
                 codecs.lookup(self.encoding)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from linreg_jax.data.cells.column import Cells
+from linreg_jax.data.cells.notation import Notations
 from linreg_jax.data.cells.reading import CellReader, missing_codes
 from linreg_jax.data.expressions import find_column
 from linreg_jax.data.formats.files import open_file, rereadable
@@ -88,20 +89,19 @@ class Reader:
             pandas_index=list(first.pandas_index),
             partition=list(first.partition),
             constant=[],
-            sparse=list(first.sparse),
+            sparse=dict(first.sparse),
             unfilled=list(first.unfilled),
+            doubt=first.doubt,
         )
 
     @property
     def decimal_commas(self) -> bool:
-        return any(reader.decimal_commas for reader in self._cell_readers.values())
+        return any(reader.notations.decimal_commas for reader in self._cell_readers.values())
 
     def notes(self) -> list[str]:
-        readers: list[Fragment | CellReader] = [
-            *self._fragments.values(),
-            *self._cell_readers.values(),
-        ]
-        return [note for reader in readers for note in reader.notes]
+        notations = (reader.notations for reader in self._cell_readers.values())
+        found: list[Fragment | Notations] = [*self._fragments.values(), *notations]
+        return [note for item in found for note in item.notes]
 
     def place(self, label: str, record: int) -> str:
         fragment = next(
@@ -161,7 +161,9 @@ def _match_columns(
     own = {}
     for name in names:
         if (found := name if name in present else find_column(name, unclaimed)) is None:
-            raise ValueError(f"{fragment.label}: {no_such_column(name, list(present))}")
+            raise ValueError(
+                f"{fragment.label}: {no_such_column(name, list(present))}{fragment.doubt}"
+            )
         own[name] = found
     if allowed is not None:
         known = {name.casefold() for name in (*allowed, *fragment.unnamed, *fragment.pandas_index)}

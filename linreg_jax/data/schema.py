@@ -21,6 +21,9 @@ _MAX_LISTED_FEATURES = 2048
 USUAL_FIRST_YEAR = 1969
 """Where POSIX starts the years of two digits."""
 
+MISSING = "missing"
+"""The function that marks a column's gaps."""
+
 GIVEN_WEIGHTS = "(weights)"
 """The column that stands for weights which came as an array beside the table."""
 
@@ -37,7 +40,7 @@ class Column:
     labels: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     """Each level in its commonest spelling."""
     bounds: tuple[float, float] | None = dataclasses.field(default=None, compare=False)
-    """The least and greatest value that was fitted."""
+    """The least and greatest value that was fitted, or date of which this is a part."""
     exact: bool = dataclasses.field(default=False, compare=False)
     """Whether the levels were declared, so that each label stands as it is, even "NA"."""
     first_year: int = dataclasses.field(default=USUAL_FIRST_YEAR, compare=False)
@@ -48,6 +51,10 @@ class Column:
     """Whether it is mostly zeros, which x does not store."""
     derived: tuple[str, str] | None = None
     """A function such as "month", and the table's column from which it makes this one."""
+    unit: str | None = dataclasses.field(default=None, compare=False)
+    """A word that may follow its numbers, such as "kg"."""
+    fill: float | None = None
+    """What stands for a missing value, if such rows are kept: a number, or a level's or -1."""
 
     @property
     def source(self) -> str:
@@ -149,6 +156,10 @@ class Schema:
         return dataclasses.replace(
             self, columns=columns, features=features, targets=targets, weights=weights
         )
+
+
+def gap_indicator(source: str) -> Column:
+    return Column(f"{MISSING}({source})", derived=(MISSING, source))
 
 
 def _numbered(stem: str, count: int) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.data.expressions import DATE_PARTS, Expression
-from linreg_jax.data.schema import USUAL_FIRST_YEAR, Column, Schema, columns_of
+from linreg_jax.data.schema import MISSING, USUAL_FIRST_YEAR, Column, Schema, columns_of
 
 
 def numbers_to_json(values: Any) -> Any:
@@ -57,8 +57,8 @@ def _column_to_json(column: Column) -> dict[str, Any]:
     fields = {field.name: getattr(column, field.name) for field in dataclasses.fields(column)}
     if column.kind != "matrix":
         del fields["size"]
-    for rare in "sparse", "derived":
-        if not fields[rare]:
+    for rare in "sparse", "derived", "unit", "fill":
+        if fields[rare] is None or fields[rare] is False:
             del fields[rare]
     if column.levels and column.labels == column.levels:
         del fields["labels"]
@@ -105,7 +105,12 @@ def _column(fields: dict[str, Any]) -> Column:
     exact, first_year = fields.get("exact", False), fields.get("first_year", USUAL_FIRST_YEAR)
     are_whole = type(first_year) is type(size) is int and size > 0
     derived = texts_from_json(fields["derived"]) if "derived" in fields else None
-    is_known = is_known and (derived is None or (len(derived) == 2 and derived[0] in DATE_PARTS))
+    is_known = is_known and (
+        derived is None or (len(derived) == 2 and derived[0] in (*DATE_PARTS, MISSING))
+    )
+    (unit,), fill = texts_from_json([fields.get("unit", "")]), fields.get("fill")
+    if fill is not None:
+        is_known &= fill in range(-1, len(levels)) if kind == "category" else math.isfinite(fill)
     if not (is_known and are_whole and len(levels) == len(labels)):
         raise ValueError(f"the column {name!r} is not as described")
     bounds = fields["bounds"]
@@ -123,4 +128,6 @@ def _column(fields: dict[str, Any]) -> Column:
         size,
         bool(fields.get("sparse", False)),
         derived,  # type: ignore[arg-type]
+        unit or None,
+        fill,
     )

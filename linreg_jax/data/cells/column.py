@@ -49,6 +49,8 @@ class Cells:
 
     def text(self, index: int) -> str:
         value = self.raw[int(index)].as_py()
+        if value is None:
+            return ""
         return str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
 
     def integers(self) -> np.ndarray | None:
@@ -118,7 +120,8 @@ def trimmed(written: pa.Array) -> pa.Array:
     if not texts.starting_with(bare, b'"').any():
         return bare
     # A quote after a space, as in `1, "yes"`, is left on the cell by the parser.
-    return pc.replace_substring_regex(bare, r'^"\s*(.*?)\s*"$', r"\1")
+    inner = pc.replace_substring_regex(bare, r'^"\s*(.*?)\s*"$', r"\1")
+    return pc.if_else(pc.equal(inner, bare), bare, pc.replace_substring(inner, '""', '"'))
 
 
 def places_of_cells(encoded: pa.DictionaryArray, places: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ ORDERS = ("dmy", "mdy")
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _WEEKDAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]
-_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+_MONTH = rf"(?:{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|(?:t?em|o)ber)?\.?"
 _DAY = r"(?:0?[1-9]|[12]\d|3[01])"
 _YEAR = r"(?:\d{4}|\d\d)"
 _DATE = "|".join(
@@ -22,13 +22,19 @@ _DATE = "|".join(
         r"[0-3]\d\.(?:0[1-9]|1[0-2])\.\d\d",
         rf"{_DAY}[- /]{_MONTH}[- /]{_YEAR}",
         rf"{_MONTH} {_DAY},? \d{{4}}",
-        r"\d{4}-(?:0[1-9]|1[0-2])",
+        r"\d{4}[-/](?:0[1-9]|1[0-2])",
+        r"(?:0?[1-9]|1[0-2])/\d{4}",
+        rf"{_MONTH}(?:[-/]| ?')?{_YEAR}|{_MONTH},? \d{{4}}",
+        rf"\d{{4}}[- /]{_MONTH}(?:[- /]{_DAY})?",
+        rf"{_DAY}{_MONTH}{_YEAR}",
+        r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d",
     ]
 )
-_TIME = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(?:z|utc|([-+])(\d\d):?(\d\d)?)?"
+_TIME = r"(\d\d?):?(\d\d)(?::?(\d\d(?:\.\d+)?))? ?([ap]m)? ?(?:z|utc|([-+])(\d\d):?(\d\d)?)?"
 _WEEKDAY = rf"(?:(?:{'|'.join(_WEEKDAYS)})[a-z]*,? )?"
-PATTERN = rf"(?i)^{_WEEKDAY}({_DATE})(?:,?[t ]{_TIME})?$"
-_SHORT_YEAR = rf"(?i)^{_WEEKDAY}\d\d?[-/. ](?:\d\d?|{_MONTH})[-/. ](?P<year>\d\d)(?:\D|$)"
+PATTERN = rf"(?i)^{_WEEKDAY}({_DATE})(?:,?[t _]{_TIME})?$"
+_BEFORE_YEAR = rf"\d\d?[-/. ]\d\d?[-/. ]|(?:\d\d?[-/. ]?)?{_MONTH}(?:[-/]| ?'?)"
+_SHORT_YEAR = rf"(?i)^{_WEEKDAY}(?:{_BEFORE_YEAR})(?P<year>\d\d)(?:$|,?[t _]\d\d?:)"
 
 _WRITTEN = re.compile(PATTERN, re.ASCII)
 _EPOCH = datetime.date(1970, 1, 1)
@@ -57,7 +63,7 @@ def part_of(days: np.ndarray, part: str) -> np.ndarray:
 
 
 def without_zones(text: pa.Array) -> pa.Array:
-    zoned = r"(?i)(:\d\d(?:\.\d+)?(?: ?[ap]m)?) ?(?:z|utc|[-+]\d\d:?(?:\d\d)?)$"
+    zoned = r"(?i)((?::|\dt\d+)\d\d(?:\.\d+)?(?: ?[ap]m)?) ?(?:z|utc|[-+]\d\d:?(?:\d\d)?)$"
     return pc.replace_substring_regex(text, zoned, r"\1")
 
 
@@ -117,13 +123,7 @@ def _days(cell: str, order: str, first_year: int) -> float:
     if not (match := _WRITTEN.match(cell)):
         return np.nan
     date, hour, minute, second, half, zone, zone_hours, zone_minutes = match.groups()
-    first, middle, last = [*re.findall(r"\d+|[a-z]+", date.lower()), "1"][:3]
-    if first.isdigit() and len(first) == 4:
-        year, month, day = first, middle, last
-    elif first.isalpha() or (order == "mdy" and middle.isdigit() and "." not in date):
-        month, day, year = first, middle, last
-    else:
-        day, month, year = first, middle, last
+    year, month, day = _fields(date, order)
     year_number = int(year) if len(year) == 4 else full_year(int(year), first_year)
     month_number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
     try:
@@ -133,3 +133,17 @@ def _days(cell: str, order: str, first_year: int) -> float:
     hours = int(hour or 0) if half is None else int(hour) % 12 + 12 * (half.lower() == "pm")
     offset = (int(zone_hours or 0) * 60 + int(zone_minutes or 0)) * (-1 if zone == "-" else 1)
     return days + ((hours * 60 + int(minute or 0) - offset) * 60 + float(second or 0)) / 86_400
+
+
+def _fields(date: str, order: str) -> tuple[str, str, str]:
+    """Give the year, the month and the day, which is the first if none is written."""
+    if date.isdigit():
+        return date[:4], date[4:6], date[6:]
+    first, middle, *last = re.findall(r"\d+|[a-z]+", date.lower())
+    if first.isdigit() and len(first) == 4:
+        return first, middle, last[0] if last else "1"
+    if not last:
+        return middle, first, "1"
+    if first.isalpha() or (order == "mdy" and middle.isdigit() and "." not in date):
+        return last[0], first, middle
+    return last[0], middle, first

@@ -19,6 +19,8 @@ DURATION = "duration"
 
 _SPACES = " \u00a0\u202f\u2009'’"
 _CURRENCY = "[$€£¥₹]"
+SIGNS = ("", TRUTH, DURATION, "%", *_CURRENCY[1:-1])
+"""The units that are no word after the number."""
 _WRITTEN = (
     (
         rf"^(?P<open>\(?)(?P<sign>[-+−–]?) ?(?P<before>{_CURRENCY}?)[ \u00a0]*(?P<late_sign>[-−]?)"

@@ -19,14 +19,11 @@ from linreg_jax.data.cells.column import (
     places_of_cells,
     trimmed,
 )
+from linreg_jax.data.cells.notation import Notation, Notations
 from linreg_jax.data.cells.texts import among, as_type, is_text
 from linreg_jax.data.fragment import Batch
-from linreg_jax.data.messages import option, quoted
 from linreg_jax.data.options import Reading
 from linreg_jax.data.schema import Schema
-
-_MARK_SAMPLE_ROWS = 500
-_MARK_SAMPLE_CELLS = 50_000
 
 
 class _Vocabulary(NamedTuple):
@@ -53,7 +50,7 @@ class _Vocabulary(NamedTuple):
 
 
 class CellReader:
-    """Reads the columns of one fragment, with the decimal marks that its first rows show."""
+    """Reads the columns of one fragment, in the notation that its first rows show."""
 
     def __init__(self, first: Batch, reading: Reading, fitted: Schema | None) -> None:
         """Prepare to read. The columns of a `fitted` schema are read as they were then."""
@@ -61,46 +58,12 @@ class CellReader:
         self._tokens = pa.array(tokens, pa.string())
         self._missing = pa.array([*numbers.MISSING, *tokens], pa.string())
         self._codes = missing_codes(reading)
-        self._label, self._decimal = first.fragment.label, reading.decimal
         self._fitted = {} if fitted is None else fitted.by_name
         self._odd_levels = {
             name: self._odd(column.labels) for name, column in self._fitted.items() if column.exact
         }
         self._declared: dict[tuple[str, bool], tuple[pa.Array, _Vocabulary]] = {}
-        self._natural = None if fitted and fitted.decimal_commas else first.fragment.natural_mark
-        self._assumed: list[str] = []
-        self._marks = {} if reading.decimal else self._find_marks(first)
-        self.decimal_commas = "," in (self._decimal, *self._marks.values())
-
-    @property
-    def notes(self) -> list[str]:
-        commas = self.decimal_commas and not self._decimal
-        return ([f"{self._label}: read with decimal commas."] if commas else []) + self._assumed
-
-    def _find_marks(self, first: Batch) -> dict[str, str | None]:
-        rows = min(_MARK_SAMPLE_ROWS, max(10, _MARK_SAMPLE_CELLS // len(first.columns)))
-        samples = {
-            name: [cell for cell in column[:rows].to_pylist() if cell]
-            for name, column in first.columns.items()
-            if is_text(column.type) and name not in first.fragment.partition
-        }
-        own = {name: numbers.evident_mark(cells) for name, cells in samples.items()}
-        shown = {own[name] for name in samples if numbers.mostly_numeric(samples[name][:20])} - {
-            None
-        }
-        usual = shown.pop() if len(shown) == 1 else None if shown else self._natural
-        marks: dict[str, str | None] = dict.fromkeys(first.fragment.partition, ".")
-        for name, cells in samples.items():
-            doubtful = not own[name] and usual != "," and numbers.looks_grouped(cells)
-            marks[name] = own[name] or (None if doubtful else usual)
-            borrowed = marks[name] and not own[name] and not self._natural
-            if borrowed and (index := numbers.first_ambiguous(cells)) is not None:
-                self._assumed.append(
-                    f"{self._label}: {quoted(cells[index])} in column {quoted(name)} was read with "
-                    f'the other columns\' decimal mark, "{usual}". If that is wrong, pass '
-                    f"{option('decimal', '.' if usual == ',' else ',')}."
-                )
-        return marks
+        self.notations = Notations(first, reading, fitted)
 
     def _odd(self, labels: Collection[str]) -> list[str]:
         """Find the declared levels that would otherwise be trimmed, or taken as missing."""
@@ -113,13 +76,15 @@ class CellReader:
         raw = batch.columns[name]
         raw = raw.storage if isinstance(raw.type, pa.BaseExtensionType) else raw
         kind, fitted = raw.type, self._fitted.get(name)
-        mark = None if as_levels else "."
+        notation = None if as_levels else Notation()
         if pa.types.is_dictionary(kind):
             if not fitted or fitted.exact:
-                return dataclasses.replace(self._of_levels(raw, name, mark), declared="category")
-            return self._of_words(_spelled(raw), mark)
+                return dataclasses.replace(
+                    self._of_levels(raw, name, notation), declared="category"
+                )
+            return self._of_words(_spelled(raw), notation)
         if fitted and fitted.exact and not (pa.types.is_nested(kind) or pa.types.is_integer(kind)):
-            return self._of_words(_spelled(raw), mark, self._odd_levels[name])
+            return self._of_words(_spelled(raw), notation, self._odd_levels[name])
         if pa.types.is_date(kind) or pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
             days, declared = dates.typed_days(raw), None if pa.types.is_duration(kind) else "date"
             return Cells(raw, days, np.isnan(days), declared=declared)
@@ -131,20 +96,20 @@ class CellReader:
             nothing = np.full(len(raw), np.nan)
             return Cells(raw, nothing, np.zeros(len(raw), bool), declared="nested")
 
-    def _of_levels(self, raw: pa.DictionaryArray, name: str, mark: str | None) -> Cells:
+    def _of_levels(self, raw: pa.DictionaryArray, name: str, notation: Notation | None) -> Cells:
         """Take a declared category as it stands. Only the user can call a level missing."""
         if pa.types.is_integer(raw.type.value_type):
             codes = raw.dictionary_decode()
             return self._of_numbers(codes, as_type(codes, pa.float64()))
         # Each batch of a frame carries all the levels, which may be far more than its rows.
-        if (key := (name, mark is None)) not in self._declared:
+        if (key := (name, notation is None)) not in self._declared:
             levels = _spelled(raw).dictionary
-            self._declared[key] = raw.dictionary, self._vocabulary(levels, mark, keep=None)
+            self._declared[key] = raw.dictionary, self._vocabulary(levels, notation, keep=None)
         levels, vocabulary = self._declared[key]
         if levels.equals(raw.dictionary):
             return vocabulary.cells(raw, raw)
         in_use = as_type(_spelled(raw), pa.string()) if len(raw.dictionary) > len(raw) else raw
-        return self._of_words(_spelled(in_use), mark, keep=None)
+        return self._of_words(_spelled(in_use), notation, keep=None)
 
     def _of_numbers(self, raw: pa.Array, parsed: pa.Array) -> Cells:
         values = parsed.to_numpy(zero_copy_only=False)
@@ -160,72 +125,42 @@ class CellReader:
 
     def _of_text(self, text: pa.Array, batch: Batch, name: str, as_levels: bool) -> Cells:
         """Try the quick readings first."""
-        mark = self._decimal or self._marks.get(name)
-        mark = mark or ("." if as_levels else self._late_mark(text, batch, name))
+        notation = None if as_levels else self.notations.of(text, batch, name)
+        mark = notation.mark if notation else "."
         for prepare in (lambda cells: cells, self._tidied):
             if numbers.plain_numbers(prepare(text[: texts.HEAD]), mark) is None:
                 continue
             if (parsed := numbers.plain_numbers(prepared := prepare(text), mark)) is not None:
                 return self._of_numbers(prepared, parsed)
-        durations = name in batch.fragment.durations
-        return self._of_words(text, None if as_levels else mark, durations=durations)
+        return self._of_words(text, notation)
 
     def _tidied(self, text: pa.Array) -> pa.Array:
         text = pc.utf8_trim(text, PADDING)
         return pc.if_else(pc.is_in(text, self._missing), pa.scalar(None, text.type), text)
 
     def _of_words(
-        self,
-        raw: pa.Array,
-        mark: str | None,
-        keep: Collection[str] | None = (),
-        durations: bool = False,
+        self, raw: pa.Array, notation: Notation | None, keep: Collection[str] | None = ()
     ) -> Cells:
         encoded = raw.dictionary_encode()
-        return self._vocabulary(encoded.dictionary, mark, keep, durations).cells(raw, encoded)
+        return self._vocabulary(encoded.dictionary, notation, keep).cells(raw, encoded)
 
     def _vocabulary(
-        self,
-        values: pa.Array,
-        mark: str | None,
-        keep: Collection[str] | None,
-        durations: bool = False,
+        self, values: pa.Array, notation: Notation | None, keep: Collection[str] | None
     ) -> _Vocabulary:
         """Read distinct values. Those to `keep`, or all if that is None, stand as they are."""
         spellings, places = distinct_spellings(values, keep)
         found, units = np.full(len(spellings), np.nan), dict[str, np.ndarray]()
-        if mark or len(self._codes):
-            found, units = numbers.written_numbers(spellings, mark or ".")
-        if durations:
-            days = np.array(list(map(dates.duration_days, texts.as_list(spellings))))
-            found, units[numbers.DURATION] = np.fmax(found, days), ~np.isnan(days)
+        if notation or len(self._codes):
+            found, units = (notation or Notation()).numbers(spellings)
         missing = np.isin(found, self._codes)
         if keep is not None:
-            usual = [token for token in numbers.MISSING if token not in keep]
-            missing |= among(spellings, pa.array(usual, pa.string()))
+            usual = pa.array([token for token in numbers.MISSING if token not in keep], pa.string())
+            missing |= among(notation.bare(spellings) if notation else spellings, usual)
         if len(self._tokens):
             missing |= among(spellings, self._tokens)
         found[missing] = np.nan
         units = {unit: marks & ~missing for unit, marks in units.items()}
         return _Vocabulary(spellings, places, found, missing, units)
-
-    def _late_mark(self, text: pa.Array, batch: Batch, name: str) -> str:
-        """Settle the mark of a column in which the first rows did not show it."""
-        marked = pc.indices_nonzero(pc.match_substring_regex(text, r"\d[.,]\d"))[
-            :_MARK_SAMPLE_CELLS
-        ]
-        cells = text.take(marked).to_pylist()
-        if mark := numbers.evident_mark(cells):
-            self.decimal_commas |= mark == ","
-            return mark
-        if (index := numbers.first_ambiguous(cells)) is None:
-            return "."
-        cell = cells[index].strip()
-        raise ValueError(
-            f"{batch.place(marked[index].as_py())}: {quoted(cell)} in column {quoted(name)} is "
-            "ambiguous: its separator may mark decimals or thousands. "
-            f"Name the decimal mark with {option('decimal', '.')} or {option('decimal', ',')}."
-        )
 
 
 @functools.lru_cache(maxsize=4)

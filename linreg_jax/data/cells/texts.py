@@ -57,6 +57,14 @@ def starting_with(texts: pa.Array, characters: bytes) -> np.ndarray:
     return found & (starts[1:] > starts[:-1])
 
 
+def framed_as_numbers(texts: pa.Array) -> np.ndarray:
+    """Mark what ends in a digit, and starts with no letter, # or *."""
+    starts, content = buffers(texts)
+    firsts, lasts = (content.take(at, mode="clip") for at in (starts[:-1], starts[1:] - 1))
+    opens = (firsts < ord("A")) & (firsts != ord("#")) & (firsts != ord("*"))
+    return opens & (lasts - ord("0") < 10) & (starts[1:] > starts[:-1])
+
+
 def plain_integers(texts: pa.Array) -> np.ndarray | None:
     """Read the texts if each is an integer as Python would write it. A null gives 0."""
     for some in texts[:HEAD], texts:

@@ -31,7 +31,7 @@ class Frame(Fragment):
         for name, column in self._columns.items():
             self._check_length(name, column)
         held = {k: column for k, column in self._columns.items() if type(column) is SparseColumn}
-        self.sparse = [name for name, column in held.items() if column.fill == 0]
+        self.sparse = {k: bool(np.isnan(c.values).any()) for k, c in held.items() if c.fill == 0}
         self.unfilled = [name for name, column in held.items() if column.is_mostly_missing]
         self._matrix: tuple[Sequence[str], Any] = (), None
 

@@ -1,15 +1,18 @@
 """Where the cells and the rows of a text file end."""
 
 import csv
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from linreg_jax.data.cells.numbers import looks_numeric
-from linreg_jax.data.formats.layout import Line, usual_width
+from linreg_jax.data.formats.layout import Line
+from linreg_jax.data.formats.shape import has_number, typical, usual_width
 
 BLANK = " \t\r\n\x1a"
 
 _SEPARATORS = "\t;|, "
-_MAX_CELL_LINES = 1000
+_QUOTED = rb'"(?>(?:[^"]+|"")*)"'
+_TAIL_BYTES = 1 << 14
 
 
 def find_separator(sample: Sequence[str], wanted: Collection[str]) -> str:
@@ -25,41 +28,53 @@ def find_separator(sample: Sequence[str], wanted: Collection[str]) -> str:
 
 def _score(sample: Sequence[str], separator: str) -> float:
     try:
-        lines = [line for line in split(sample, separator) if "".join(line.cells).strip()]
+        rows = [line.cells for line in split(sample, separator) if "".join(line.cells).strip()]
     except csv.Error:
         return 0
-    lines = lines[len(lines) // 2 :]
-    if not lines or (width := usual_width(lines)) == 1:
+    if not rows or (width := usual_width(later := typical(rows))) == 1:
         return 0
-    even = [line.cells for line in lines if len(line.cells) == width]
+    even = [row for row in later if len(row) == width]
     cells = [cell.strip() for row in even[:20] for cell in row[:100] if cell.strip()]
-    numeric = sum(looks_numeric(c) and c[-1] != "," for c in cells) / max(len(cells), 1)
+    numeric = sum(has_number(c) and c[-1] != "," for c in cells) / max(len(cells), 1)
     # Cut at its decimal commas, a row of mostly text can seem to hold more numbers than it does.
-    keeps_decimals = separator in "\t;|" and any("," in c and looks_numeric(c) for c in cells)
-    score = len(even) / len(lines) * (0.5 + numeric + keeps_decimals)
+    keeps_decimals = separator in "\t;|" and any("," in c and has_number(c) for c in cells)
+    score = len(even) / len(later) * (0.5 + numeric + keeps_decimals)
     if separator == " ":  # spaces are in most text, so they must do clearly better
         return score - 0.1 if numeric else 0
     return score
 
 
-def end_of_rows(block: bytes, open_quote: bool) -> int:
-    """Find the last line's end that is not within quotes, or failing that the last of all."""
-    newline = b"\n" if b"\n" in block else b"\r"
-    end = last = block.rfind(newline) + 1
-    quotes = open_quote + (block.count(b'"', 0, end) if b'"' in block else 0)
-    for _ in range(_MAX_CELL_LINES):
-        if quotes % 2 == 0 or end == 0:
-            return end or last
-        before = block.rfind(newline, 0, end - 1) + 1
-        quotes, end = quotes - block.count(b'"', before, end), before
-    return last
+def end_of_rows(block: bytearray, separator: str) -> int:
+    """Find the last line's end that is not within a cell's quotes, in bytes that start a row.
+
+    Only a quote at the start of a cell opens it, so that the one in `5" pipe` does not.
+    """
+    last_quote, last_line = block.rfind(b'"'), block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
+    if last_quote < 0:
+        return last_line
+    mark = re.escape(separator.encode())
+    cell = rb'(?>(?: *%s|(?! *"))[^%s\r\n]*)' % (_QUOTED, mark)
+    rows = re.compile(rb"(?>(?:%s%s)*%s[\r\n])*" % (cell, mark, cell))
+    # A lone quote within a cell or at its end leaves none open, whatever came before.
+    closing = re.compile(rb'[^%s\r\n "]"[^%s\r\n"]*[%s\r\n]' % (mark, mark, mark))
+    closed = closing.search(block, max(min(last_quote, last_line) - _TAIL_BYTES, 0))
+    stop = block.find(b"\n", last_quote) + 1 or len(block)
+    for start in closed.end() if closed else 0, 0:
+        if (found := rows.match(block, start, stop)) and found.end() > start:
+            return last_line if found.end() > last_quote else found.end()
+    return 0
+
+
+def without_spaces_at_quotes(block: bytearray, separator: str) -> bytearray:
+    """Arrow takes the quote in `1, "a, b"` as it stands, and would cut that cell at its comma."""
+    padded = rb"(?<![^%s\r\n]) *(%s) *" % (re.escape(separator.encode()), _QUOTED)
+    return bytearray(re.sub(padded, rb"\1", block))
 
 
 def split(text: Iterable[str], separator: str) -> Iterator[Line]:
-    spaced = separator == " "
-    if spaced:
+    if separator == " ":
         text = (line.replace("\t", " ").strip(BLANK) for line in text)
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=spaced)
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
     first = 1
     for cells in reader:
         yield Line(first, reader.line_num, cells)

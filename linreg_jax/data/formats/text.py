@@ -8,6 +8,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import chardet
 import numpy as np
@@ -15,9 +16,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from linreg_jax.data.cells.texts import as_list
 from linreg_jax.data.formats.layout import Line, find_layout, ragged
-from linreg_jax.data.formats.separators import BLANK, end_of_rows, find_separator, holds_rows, split
-from linreg_jax.data.fragment import Fragment, whole, workers
+from linreg_jax.data.formats.separators import (
+    BLANK,
+    end_of_rows,
+    find_separator,
+    holds_rows,
+    split,
+    without_spaces_at_quotes,
+)
+from linreg_jax.data.formats.shape import Row
+from linreg_jax.data.formats.written import WrittenTable
+from linreg_jax.data.fragment import whole, workers
 from linreg_jax.data.messages import option, quoted
 from linreg_jax.data.options import Reading
 from linreg_jax.data.pipeline import overlapped
@@ -26,15 +37,25 @@ MAX_LINE = 1 << 22
 
 # Tables have too few words to tell code pages apart: with all allowed, "£" passes for Thai.
 _ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
+_OTHER_ENCODINGS = (
+    "Japanese is cp932, Chinese gbk or big5, Cyrillic cp1251, and Central European cp1250."
+)
 _SAMPLE_BYTES = 1 << 18
 _SAMPLE_LINES = 200
+_MAX_COMMENTS = 5000
+_FOOT_BYTES = 1 << 14
 _BLOCK_BYTES = 1 << 22
 _BYTES_PER_COLUMN = 1 << 14
 
 
-class TextFile(Fragment):
-    written = True
+class _Block(NamedTuple):
+    columns: list[pa.Array]
+    asides: list[Row]
+    multiline: bool = False
+    """Whether a cell may run over several lines."""
 
+
+class TextFile(WrittenTable):
     def __init__(
         self, label: str, path: Path, gzipped: bool, reading: Reading, wanted: Collection[str]
     ) -> None:
@@ -52,15 +73,18 @@ class TextFile(Fragment):
             self._sample_size = sum(map(len, sample)) + len(sample)
             self._separator = find_separator(sample, wanted)
             lines = list(split(sample, self._separator))
-        self._layout = find_layout(label, lines, reading, wanted)
-        notes = [] if self._encoding == "utf-8-sig" else [f"{label}: read as {found}."]
-        notes += self._layout.notes
-        super().__init__(label, self._layout.header, notes, self._layout.has_header)
+        remarks = [] if self._encoding == "utf-8-sig" else [f"{label}: read as {found}."]
+        if self._separator != " " and any(f'{self._separator} "' in line for line in sample):
+            remarks.append(
+                f"{label}: took a quote after a separator and a space as opening a cell."
+            )
+        super().__init__(label, find_layout(label, lines, reading, wanted), remarks)
         self.natural_mark = "." if self._separator in ", " or len(self.names) == 1 else None
-
-    @property
-    def header_place(self) -> str:
-        return f"{self.label}, row {self._layout.skip}"
+        if self._encoding == "cp1252" and not "".join(self.names).isascii():
+            self.doubt = (
+                f" The file was read as {found}. If its names look garbled, name its encoding, as "
+                f"in {option('encoding', 'cp949')} for Korean. {_OTHER_ENCODINGS}"
+            )
 
     def _bytes(self) -> pa.NativeFile:
         return pa.input_stream(self._path, compression="gzip" if self._gzipped else None)
@@ -70,10 +94,13 @@ class TextFile(Fragment):
 
     def _sample(self, text: io.TextIOWrapper) -> list[str]:
         lines: list[str] = []
-        size = 0
-        while len(lines) < _SAMPLE_LINES and size < MAX_LINE and (line := text.readline(MAX_LINE)):
+        size = comments = 0
+        while len(lines) - comments < _SAMPLE_LINES and size < MAX_LINE:
+            if not (line := text.readline(MAX_LINE)):
+                break
             if len(line) == MAX_LINE:
                 raise ValueError(f"{self.label} has a line of over {MAX_LINE:,} characters.")
+            comments += comments == len(lines) < _MAX_COMMENTS and line.startswith("#")
             lines.append(line)
             size += len(line)
         return lines
@@ -85,7 +112,8 @@ class TextFile(Fragment):
         except UnicodeError:
             raise ValueError(
                 f"{self.label} is not {self._encoding.removesuffix('-sig')} throughout. "
-                f"Name its encoding, as in {option('encoding', 'cp1252')}."
+                f"Name its encoding. With {option('encoding', 'latin-1')} any bytes are read, but "
+                f"only Western European letters rightly. {_OTHER_ENCODINGS}"
             ) from None
         except csv.Error:
             raise ValueError(
@@ -94,8 +122,8 @@ class TextFile(Fragment):
         except OSError as error:
             raise ValueError(f"{self.label} is damaged or cut short: {error}") from None
 
-    def _records(self) -> Iterator[Line]:
-        """Read the data again, slowly, to learn the line of each record."""
+    def _lines(self) -> Iterator[Line]:
+        """Read the data again, slowly, to learn the line of each row."""
         with self._explained(), self._text() as text:
             for line in split(text, self._separator):
                 blank = len(line.cells) <= 1 and not "".join(line.cells).strip(BLANK)
@@ -103,46 +131,84 @@ class TextFile(Fragment):
                     yield line
 
     def place(self, record: int) -> str:
-        line = next(itertools.islice(self._records(), record, None), None)
+        width, asides = len(self.names), self._layout.asides
+        records = (
+            line
+            for line in self._lines()
+            if max(len(line.cells), 1) == width and not asides.holds(line.cells)
+        )
+        line = next(itertools.islice(records, record, None), None)
         return self.label if line is None else f"{self.label}, row {line.first}"
 
     def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
-        parse, start = self._spaced if self._separator == " " else self._separated, 0
+        start = 0
+        self._skipped.clear()
         try:
             with self._explained():
-                for columns, multiline in overlapped(parse, self._blocks(), workers()):
+                for columns, asides, multiline in overlapped(
+                    self._parse, self._blocks(), workers()
+                ):
                     if multiline:
                         self._check_quotes(columns, start)
+                    self._skip(asides)
                     start += len(columns[-1])
                     yield dict(zip(self.names, columns, strict=True))
         except pa.ArrowInvalid as error:
-            for line in self._records():
-                if len(line.cells) != len(self.names):
+            for line in self._lines():
+                if len(line.cells) != len(self.names) and not self._is_aside(line.cells):
                     raise ValueError(ragged(self.label, line, len(self.names))) from None
             raise ValueError(f"{self.label} cannot be read ({error}). Check its quotes.") from None
 
-    def _blocks(self) -> Iterator[bytes]:
-        """Cut the data, as UTF-8, at the ends of rows, so that blocks parse side by side."""
+    def _blocks(self) -> Iterator[bytearray]:
+        """Cut the data, as UTF-8, at the ends of rows, so that blocks parse side by side.
+
+        Arrow's streaming reader parses on one thread, and reads 32 blocks ahead.
+        """
         size = max(_BLOCK_BYTES, min(len(self.names) * _BYTES_PER_COLUMN, 1 << 26))
         with self._bytes() as stream:
             if self._encoding != "utf-8-sig":
                 stream = pa.transcoding_input_stream(stream, self._encoding, "utf-8")
             first = stream.read(max(size, 4 * self._sample_size))
             above = rb"(?:\xef\xbb\xbf)?(?:[^\r\n]*(?:\r\n|\r|\n|\Z)){%d}" % self._layout.skip
-            held = re.sub(above, b"", first, count=1)
+            held = bytearray(re.sub(above, b"", first, count=1))
             while more := stream.read(size):
-                if len(held) > len(first) + 8 * MAX_LINE:
-                    raise ValueError(f"{self.label} has a line of over {MAX_LINE:,} characters.")
-                end = end_of_rows(more, open_quote=b'"' in held and held.count(b'"') % 2 == 1)
+                end = end_of_rows(held, "\n" if self._separator == " " else self._separator)
+                if not end and len(held) > len(first) + 8 * MAX_LINE:
+                    raise ValueError(
+                        f"{self.label} has a line of over {MAX_LINE:,} characters, or a quote "
+                        "that never closes."
+                    )
+                block, held = held, held[end:] + more
                 if end:
-                    yield held + memoryview(more)[:end]
-                held = more[end:] if end else held + more
+                    del block[end:]
+                    yield block
             if held:
                 yield held
 
-    def _separated(self, block: bytes) -> tuple[list[pa.Array], bool]:
-        """Give the columns, and whether a cell may run over several lines."""
-        has_quotes = b'"' in block
+    def _parse(self, block: bytearray) -> _Block:
+        if self._separator == " ":
+            parsed = self._spaced(block)
+        else:
+            try:
+                parsed = self._separated(block)
+            except pa.ArrowInvalid:
+                parsed = self._separated(without_spaces_at_quotes(block, self._separator))
+        if not (asides := self._layout.asides.among(parsed.columns)):
+            return parsed
+        others = np.delete(np.arange(len(parsed.columns[0])), list(asides))
+        columns = [column.take(others) for column in parsed.columns]
+        return _Block(columns, [*parsed.asides, *asides.values()], parsed.multiline)
+
+    def _separated(self, block: bytearray) -> _Block:
+        has_quotes, asides = b'"' in block, list[Row]()
+
+        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+            if row.text.strip(BLANK):
+                asides.append(cells := self._cells(row.text))
+                if not self._is_aside(cells, block):
+                    return "error"
+            return "skip"
+
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block),
             pyarrow.csv.ReadOptions(
@@ -153,7 +219,7 @@ class TextFile(Fragment):
                 quote_char='"' if has_quotes else False,
                 newlines_in_values=has_quotes,
                 ignore_empty_lines=len(self.names) > 1,
-                invalid_row_handler=lambda row: "error" if row.text.strip(BLANK) else "skip",
+                invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=not block.isascii(),
@@ -163,19 +229,43 @@ class TextFile(Fragment):
             ),
         )
         multiline = has_quotes and block.count(b"\n", 0, -1) + 1 != len(table)
-        return list(map(whole, table.columns)), multiline
+        return _Block(list(map(whole, table.columns)), asides, multiline)
 
-    def _spaced(self, block: bytes) -> tuple[list[pa.Array], bool]:
-        lines = pc.utf8_trim(pa.array(block.splitlines(), pa.string()), BLANK)
+    def _spaced(self, block: bytearray) -> _Block:
+        lines = pc.utf8_trim(pa.array(bytes(block).splitlines(), pa.string()), BLANK)
         lines, width = lines.filter(pc.not_equal(lines, "")), len(self.names)
         if b'"' in block:
-            rows = pa.array([line.cells for line in split(lines.to_pylist(), " ")])
+            rows = pa.array(list(map(self._cells, as_list(lines))))
         else:
             rows = pc.ascii_split_whitespace(lines)
-        if pc.any(pc.not_equal(pc.list_value_length(rows), width)).as_py():
-            raise pa.ArrowInvalid("a row is ragged")
+        is_ragged = pc.not_equal(pc.list_value_length(rows), width)
+        if asides := rows.filter(is_ragged).to_pylist():
+            if not all(self._is_aside(cells, block) for cells in asides):
+                raise pa.ArrowInvalid("a row is ragged")
+            rows = rows.filter(pc.invert(is_ragged))
         cells = rows.flatten()
-        return [cells.take(np.arange(j, len(cells), width)) for j in range(width)], False
+        return _Block([cells.take(np.arange(j, len(cells), width)) for j in range(width)], asides)
+
+    def _cells(self, text: str) -> list[str]:
+        with contextlib.suppress(csv.Error):
+            return next(split(text.splitlines(keepends=True) or [""], self._separator)).cells
+        return []
+
+    def _is_aside(self, cells: list[str], block: bytearray | None = None) -> bool:
+        """Judge a row of another width. One whose quote has swallowed data is no note."""
+        asides = self._layout.asides
+        if any(asides.is_data(self._cells(line)) for line in "".join(cells).splitlines()[1:]):
+            return False
+        if asides.holds(cells):
+            return True
+        return block is not None and cells in self._foot(block) and asides.holds(cells, True)
+
+    def _foot(self, block: bytearray) -> list[list[str]]:
+        """Give the rows that an empty line sets apart from the last row of data."""
+        lines = block[-_FOOT_BYTES:].decode(errors="replace").splitlines()
+        rows = map(self._cells, reversed(lines))
+        below = list(itertools.takewhile(lambda row: not self._layout.asides.is_data(row), rows))
+        return list(itertools.dropwhile(any, reversed(below)))
 
     def _check_quotes(self, columns: list[pa.Array], start: int) -> None:
         """Refuse a stray quote, such as a ditto mark, that swallows the rows up to the next one."""

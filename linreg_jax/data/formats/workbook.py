@@ -13,7 +13,8 @@ import python_calamine
 
 from linreg_jax.data.cells.numbers import cell_text
 from linreg_jax.data.formats.layout import Line, find_layout
-from linreg_jax.data.fragment import Fragment, batch_rows
+from linreg_jax.data.formats.written import WrittenTable
+from linreg_jax.data.fragment import batch_rows
 from linreg_jax.data.messages import listed, option, quoted
 from linreg_jax.data.options import Reading
 
@@ -23,33 +24,34 @@ MAX_CELLS = 50_000_000
 _SAMPLE_ROWS = 200
 
 
-class Workbook(Fragment):
-    written = True
-
+class Workbook(WrittenTable):
     def __init__(self, label: str, path: Path, reading: Reading, wanted: Collection[str]) -> None:
         try:
-            _check_size(label, path)
             with path.open("rb") as file:
-                rows, notes = _read_sheet(
-                    label, python_calamine.load_workbook(file), reading.sheet, wanted
-                )
+                if file.read(2) == b"PK":  # an xls sheet is small by its format
+                    _check_size(label, path)
+                file.seek(0)
+                book = python_calamine.load_workbook(file)
+                rows, remarks = _read_sheet(label, book, reading.sheet, wanted)
         except (python_calamine.CalamineError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"{label} is damaged, or is not an xlsx workbook: {error}") from None
-        lines = [
-            Line(i + 1, i + 1, list(map(_text, row))) for i, row in enumerate(rows[:_SAMPLE_ROWS])
-        ]
-        layout = find_layout(label, lines, reading, wanted)
-        self._skip, self._rows = layout.skip, rows[layout.skip :]
-        super().__init__(label, layout.header, notes + layout.notes, layout.has_header)
+            raise ValueError(
+                f"{label} is damaged, or is not an xlsx or xls workbook, or has a password: {error}"
+            ) from None
+        lines = [Line(i + 1, i + 1, _texts(row)) for i, row in enumerate(rows[:_SAMPLE_ROWS])]
+        super().__init__(label, layout := find_layout(label, lines, reading, wanted), remarks)
+        self._places = []
+        for place, row in enumerate(rows[layout.skip :], layout.skip):
+            may_be_aside = float not in map(type, row) or row == rows[(layout.header_line or 1) - 1]
+            if may_be_aside and layout.asides.holds(_texts(row)):
+                self._skip([_texts(row)])
+            else:
+                self._places.append(place)
+        self._rows = [rows[place] for place in self._places]
         columns = zip(self.names, zip(*self._rows, strict=True), strict=False)
         self.durations = {name for name, cells in columns if datetime.timedelta in map(type, cells)}
 
-    @property
-    def header_place(self) -> str:
-        return f"{self.label}, row {self._skip}"
-
     def place(self, record: int) -> str:
-        return super().place(self._skip + record)
+        return super().place(self._places[record])
 
     def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
         size = batch_rows(len(self.names))
@@ -64,8 +66,8 @@ def _array(cells: Sequence[Any]) -> pa.Array:
     return pa.array([cell_text(cell) or None for cell in cells], pa.string())
 
 
-def _text(cell: Any) -> str:
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+def _texts(row: Sequence[Any]) -> list[str]:
+    return [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
 
 
 def _read_sheet(

@@ -47,7 +47,8 @@ def with_baseline(column: Column, spelling: str) -> Column:
     levels, labels = (
         (all_[j], *all_[:j], *all_[j + 1 :]) for all_ in (column.levels, column.labels)
     )
-    return dataclasses.replace(column, levels=levels, labels=labels)
+    fill = column.fill if column.fill != j else 0  # the level of the gaps is otherwise the last
+    return dataclasses.replace(column, levels=levels, labels=labels, fill=fill)
 
 
 def _in_order(

@@ -1,8 +1,8 @@
-"""Whole numbers that are no measurement: identifiers, codes, and counts of the rows."""
+"""What a column stands for, if not a measurement: identifiers, codes, dates, a count of rows."""
 
 import re
 
-from linreg_jax.data.planning.profiles import MAX_SPELLINGS, Profile
+from linreg_jax.data.planning.profiles import MAX_SPELLINGS, Profile, Sighting
 
 _MIN_COUNT = 5
 """Fewer rows go up by one too often by chance."""
@@ -19,6 +19,7 @@ _TIME = re.compile(
     r"|jahr|monat|woche|tag|stunde|zeit|année|annee|mois|semaine|jour|heure|temps|año|ano|mes"
     r"|semana|día|dia|hora|tiempo"
 )
+_DATE = re.compile(r"\w*date\w*|dt|datum|fecha|stamp|\w*yymmdd|ymd|dob|born|birth\w*|start|end")
 _CODE = re.compile(
     r"\w*code|zip|postal|plz|fips|id|no|nr|key|sku|account|phone|state|county|tract|district|region"
     r"|store|branch|site|station|plant|dept|department|group|class|type|category|product"
@@ -45,6 +46,22 @@ def holds_codes(name: str, profile: Profile) -> bool:
     rarely_repeat = levels > max(rows / 2, 5) or levels >= min(rows, MAX_SPELLINGS)
     fill_their_range = levels >= max(_MIN_SCALE, (profile.high - profile.low) / 4)
     return not (is_time(name) or rarely_repeat or fill_their_range)
+
+
+def holds_dates(name: str, profile: Profile) -> bool:
+    """Numbers such as 20241231 are dates only under a name for one."""
+    are_compact = profile.compact_dates == profile.numbers > 0 and not profile.words
+    is_named_so = _has_word(name, _DATE) or is_time(name)
+    written = 2 * profile.dates > profile.numbers + profile.words
+    return profile.declared == "date" or written or (are_compact and is_named_so)
+
+
+def row_of_totals(profile: Profile) -> Sighting | None:
+    """Find a row labelled as a total, unless that is a level among others that repeat."""
+    levels, rows = len(profile.spellings), sum(profile.spellings.values())
+    is_level = profile.words > profile.numbers and (2 * levels <= rows or levels == 2)
+    is_level &= profile.totals > 1 or levels == 2
+    return profile.sightings.get("sum") or (None if is_level else profile.sightings.get("total"))
 
 
 def is_time(name: str) -> bool:

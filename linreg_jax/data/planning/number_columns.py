@@ -18,8 +18,9 @@ def number_column(
     if word := profile.sightings.get("word"):
         codes = f" If they are codes, pass {option('categorical', name)}." * may_be_codes
         way_out = f"Correct it, or pass {option('na', word[2])}.{codes}"
+        what = f"a number in {profile.unit}" if profile.unit else "a number"
         raise ValueError(
-            f"{place(word)}: {quoted(word[2])} in column {quoted(name)} is not a number. "
+            f"{place(word)}: {quoted(word[2])} in column {quoted(name)} is not {what}. "
             + (way_out if profile.numbers else "The whole column is text.")
         )
     _check_units(name, profile, place, notes)
@@ -35,14 +36,16 @@ def number_column(
         what = "levels" if profile.declared else "text"
         notes.decisions.append(f"{quoted(name)}: read its {what} as numbers.")
     _point_out_codes(name, profile, notes)
-    return Column(name, bounds=profile.bounds)
+    return Column(name, bounds=profile.bounds, unit=profile.unit)
 
 
 def _check_units(
     name: str, profile: Profile, place: Callable[[Sighting], str], notes: Notes
 ) -> None:
-    units = {key[5:]: at for key, at in profile.sightings.items() if key.startswith("unit ")}
-    if len(units) > 1 and (len(units.keys() - {""}) > 1 or units.keys() & {"%", TRUTH}):
+    units = profile.units
+    if len(units) > 1 and (
+        len(units.keys() - {""}) > 1 or units.keys() & {"%", TRUTH, profile.unit}
+    ):
         one, other = sorted(units.values(), key=lambda at: at[1])[:2]
         raise ValueError(
             f"{place(other)}: {quoted(other[2])} in column {quoted(name)} is not in the same "

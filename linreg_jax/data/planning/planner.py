@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from linreg_jax.data.cells import dates
@@ -17,7 +18,7 @@ from linreg_jax.data.fragment import Batch, Header
 from linreg_jax.data.messages import counted, listed, option, quoted
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading, Request
-from linreg_jax.data.planning import meanings
+from linreg_jax.data.planning import gaps, meanings
 from linreg_jax.data.planning.date_columns import date_column
 from linreg_jax.data.planning.levels import describe, with_baseline, with_levels
 from linreg_jax.data.planning.number_columns import number_column
@@ -25,9 +26,11 @@ from linreg_jax.data.planning.profiles import Profile, Sighting, presence, profi
 from linreg_jax.data.planning.roles import Roles
 from linreg_jax.data.planning.survey import Survey, check_levels
 from linreg_jax.data.planning.tally import Tally
-from linreg_jax.data.schema import Column, Schema
+from linreg_jax.data.schema import Column, Schema, gap_indicator
 
 MAX_UNASKED_LEVELS = 100
+
+_MAX_WORDED_LEVELS = 20
 
 
 @dataclasses.dataclass
@@ -48,13 +51,17 @@ class Plan(Notes):
 
 
 def _without_levels(schema: Schema) -> list[tuple[object, ...]]:
-    return [(column.name, column.kind, column.date_order) for column in schema.columns]
+    read = (column for column in schema.columns if column != gap_indicator(column.source))
+    return [(column.name, column.kind, column.date_order) for column in read]
 
 
 class Planner:
     def __init__(self, request: Request, reading: Reading, header: Header) -> None:
         self._reading, self._header = reading, header
-        self.roles = Roles(request, header)
+        try:
+            self.roles = Roles(request, header, keeps_gaps=reading.missing == "keep")
+        except ValueError as error:
+            raise ValueError(f"{error}{header.doubt}") from None
         self._has_intercept = request.intercept or bool(request.absorb)
         is_spare = {*header.unnamed, "index"}.__contains__
         self._leading = set(itertools.takewhile(is_spare, header.columns))
@@ -71,7 +78,10 @@ class Planner:
                 survey.profiles[name] = presence(column)
             else:
                 may_be_index = self._may_be_index(name)
-                survey.profiles[name] = profile(name, column, batch, is_named, may_be_index)
+                survey.profiles[name] = profile(name, cells, batch, is_named, may_be_index)
+                if roles.keeps_gaps:
+                    numbers = column.numbers[np.isfinite(column.numbers)]
+                    survey.profiles[name].sum = float(numbers.sum())
             if is_declared and not is_named and name not in roles.keys:
                 survey.declared[name] = Tally.of(column, ~column.missing)
         return survey
@@ -105,9 +115,13 @@ class Planner:
                 column = Column(name)
             if kind == "category":
                 column = self._category(column, name not in without_baseline, survey, plan)
+            elif name not in self._sparse:
+                column = self._with_fill(column, survey)
             columns.append(column)
+        indicators = gaps.indicators(columns, survey, plan)
+        features += tuple(Expression.of_column(column.name) for column in indicators)
         plan.schema = Schema(
-            tuple(columns),
+            (*columns, *indicators),
             features,
             roles.targets,
             roles.weights,
@@ -129,12 +143,17 @@ class Planner:
                 kinds[name] = "category" if self._is_categorical(name) else "number"
                 continue
             kind = self._kind(name, survey.profiles[name])
-            total = survey.profiles[name].sightings.get("total")
+            total = meanings.row_of_totals(survey.profiles[name])
             if total and name not in self.roles.categorical:
                 raise ValueError(
                     f"{place(total)}: this looks like a row of totals, because it is labelled "
                     f"{quoted(total[2])}. Remove it or, if it is data, pass "
-                    f"{option('categorical', name)} or {option('drop', name)}."
+                    f"{option('categorical', name)}."
+                )
+            if kind == "category" and (odd := _without_unit(survey.profiles[name])):
+                plan.cautions.append(
+                    f"{quoted(name)} was read as text, since {quoted(odd[2])} at {place(odd)} is "
+                    f"not in {survey.profiles[name].unit}, as most are."
                 )
             if name == counter:
                 plan.cautions.append(f"Left out {quoted(name)}: it counts the rows. {_way_in()}.")
@@ -167,12 +186,15 @@ class Planner:
             return "empty"
         if self._is_categorical(name):
             return "category"
-        if profile.holds_dates and profile.declared != "category":
+        if meanings.holds_dates(name, profile) and profile.declared != "category":
             return "date"
         words = [text for text in profile.spellings if not looks_numeric(text)]
         # A few marks such as "-" or "<5" stand in for numbers, however often they occur.
         marks = profile.numbers and len(words) <= 2 and not any(map(str.isalpha, "".join(words)))
-        is_text = profile.words > profile.numbers and not marks
+        is_text = bool(profile.words > profile.numbers and not marks)
+        # "1 year" beside "2 years" is a level, but a named column of many values has a slip.
+        is_slip = name in self.roles.named and len(profile.spellings) > _MAX_WORDED_LEVELS
+        is_text |= _without_unit(profile) is not None and not is_slip
         is_declared = profile.declared == "category"
         if name in self.roles.formulas and (is_declared or not profile.numbers):
             raise self._arithmetic_refused(name)
@@ -245,7 +267,7 @@ class Planner:
         self, name: str, survey: Survey, place: Callable[[Sighting], str], plan: Plan
     ) -> Column:
         _, source = derived = self.roles.derived[name]
-        if not survey.profiles[source].holds_dates:
+        if not meanings.holds_dates("date", survey.profiles[source]):
             raise ValueError(
                 f"{quoted(name)} needs dates, and {quoted(source)} holds none. "
                 "Write them as 2024-12-31."
@@ -254,7 +276,11 @@ class Planner:
         dates = self._date(source, survey, place, of_dates)
         plan.short_years[name] = of_dates.short_years[source]
         plan.cautions += [caution for caution in of_dates.cautions if caution not in plan.cautions]
-        return dataclasses.replace(dates, name=name, kind="number", bounds=None, derived=derived)
+        return dataclasses.replace(dates, name=name, kind="number", derived=derived)
+
+    def _with_fill(self, column: Column, survey: Survey) -> Column:
+        is_filled = self.roles.keeps_gaps and column.source in self.roles.fillable
+        return gaps.with_fill(column, survey) if is_filled else column
 
     def _category(self, column: Column, has_baseline: bool, survey: Survey, plan: Plan) -> Column:
         name, roles = column.name, self.roles
@@ -270,7 +296,7 @@ class Planner:
             column, kind="category", has_baseline=has_baseline, exact=exact
         )
         check_levels(name, len(tally := survey.levels.get(name, Tally())))
-        column = with_levels(column, tally, plan)
+        column = self._with_fill(with_levels(column, tally, plan), survey)
         if name in roles.baselines and column.levels:
             column = with_baseline(column, roles.baselines[name])
         if name in roles.absorbed:
@@ -282,6 +308,11 @@ class Planner:
         else:
             plan.decisions.append(f"{quoted(name)}: a category of {listed(column.labels, 6)}.")
         return column
+
+
+def _without_unit(profile: Profile) -> Sighting | None:
+    """Find a cell that lacks the word which follows the other numbers."""
+    return (profile.sightings.get("word") or profile.units.get("")) if profile.unit else None
 
 
 def _way_in() -> str:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import re
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ import pyarrow.compute as pc
 
 from linreg_jax.data.cells import dates
 from linreg_jax.data.cells.column import Cells
+from linreg_jax.data.cells.numbers import SIGNS
 from linreg_jax.data.cells.texts import HEAD, as_list, as_mask, matching, starting_with
 from linreg_jax.data.fragment import Batch
-from linreg_jax.data.planning.totals import TOTAL_LABEL
+from linreg_jax.data.planning.totals import first_sum, labelled_totals
 from linreg_jax.data.schema import USUAL_FIRST_YEAR
 
 MAX_SPELLINGS = 1000
@@ -32,6 +34,13 @@ class Profile:
     numbers: int = 0
     words: int = 0
     dates: int = 0
+    """How many of the words are dates."""
+    compact_dates: int = 0
+    """How many of the numbers may be dates, as 20241231 may."""
+    totals: int = 0
+    """How many of the words are labels such as "Total"."""
+    sum: float = 0.0
+    """Of the numbers, where their mean is needed."""
     declared: str | None = None
     whole: bool = True
     consecutive: bool = True
@@ -57,13 +66,21 @@ class Profile:
         return min([self.low, *codes]), max([self.high, *codes])
 
     @property
-    def holds_dates(self) -> bool:
-        return self.declared == "date" or 2 * self.dates > self.numbers + self.words
+    def units(self) -> dict[str, Sighting]:
+        return {key[5:]: at for key, at in self.sightings.items() if key.startswith("unit ")}
+
+    @property
+    def unit(self) -> str | None:
+        """The word that follows its numbers, such as "kg"."""
+        return next((unit for unit in self.units if unit and unit not in SIGNS), None)
 
     def add(self, other: "Profile") -> None:
         self.numbers += other.numbers
         self.words += other.words
         self.dates += other.dates
+        self.compact_dates += other.compact_dates
+        self.totals += other.totals
+        self.sum += other.sum
         self.declared = self.declared or other.declared
         self.whole &= other.whole
         self.consecutive &= other.consecutive
@@ -83,7 +100,11 @@ def presence(cells: Cells) -> Profile:
     return Profile(words=len(cells.missing) - int(cells.missing.sum()), declared=cells.declared)
 
 
-def profile(name: str, cells: Cells, batch: Batch, is_named: bool, may_be_index: bool) -> Profile:
+def profile(
+    name: str, columns: Mapping[str, Cells], batch: Batch, is_named: bool, may_be_index: bool
+) -> Profile:
+    cells = columns[name]
+
     def sighting(index: Any) -> Sighting:
         return batch.fragment.label, batch.start + int(index), cells.text(index)
 
@@ -98,36 +119,50 @@ def profile(name: str, cells: Cells, batch: Batch, is_named: bool, may_be_index:
         result.longest_run = len(values) if result.consecutive else 0
         if padded is not None:
             result.sightings["padded"] = sighting(padded)
+        if padded is not None or result.unit:
             result.spellings = _first_spellings(cells)
         if name in batch.fragment.partition:
             result.sightings["folder"] = sighting(0)
-        elif cells.is_text and not batch.fragment.written:
+        elif cells.is_text and not batch.fragment.written and not result.unit:
             result.sightings["text"] = sighting(cells.missing.argmin())
         result.low, result.high, result.codes = _range_and_codes(values, cells.bounds)
-    if cells.words is None:
-        return result
-
-    spellings, codes = cells.spellings
-    is_date = matching(spellings, dates.PATTERN)[codes] & cells.words
-    result.words, result.dates = int(cells.words.sum()), int(is_date.sum())
-    result.sightings["word"] = sighting(cells.words.argmax())
-    result.spellings = _first_spellings(cells)
-    if batch.fragment.written and (totals := matching(spellings, f"(?i)^(?:{TOTAL_LABEL})$")).any():
-        result.sightings["total"] = sighting(totals[codes].argmax())
-    if is_named and result.dates:
-        day_first, month_first = (cells.days(order, USUAL_FIRST_YEAR) for order in dates.ORDERS)
-        years = dates.short_years(spellings)[codes]
-        for order, days in zip(dates.ORDERS, (day_first, month_first), strict=True):
-            for year in np.unique(years[~np.isnan(days)]):
-                own = days[years == year]
-                result.days[f"{order} {year}"] = float(np.nanmin(own)), float(np.nanmax(own))
-        found = {
-            "not dmy": np.isnan(day_first) & ~np.isnan(month_first),
-            "not mdy": np.isnan(month_first) & ~np.isnan(day_first),
-            "either": abs(day_first - month_first) > 0,
-        }
-        result.sightings |= {key: sighting(at.argmax()) for key, at in found.items() if at.any()}
+        if 19000101 <= result.low <= result.high <= 21001231 and _are_compact_dates(values):
+            result.compact_dates = len(values)
+    if cells.words is not None:
+        spellings, places = cells.spellings
+        is_date = matching(spellings, dates.PATTERN)[places] & cells.words
+        result.words, result.dates = int(cells.words.sum()), int(is_date.sum())
+        result.sightings["word"] = sighting(cells.words.argmax())
+        result.spellings = _first_spellings(cells)
+        if batch.fragment.written and len(rows := labelled_totals(cells)):
+            result.totals, result.sightings["total"] = len(rows), sighting(rows[0])
+            if (row := first_sum(rows, cells, columns)) is not None:
+                result.sightings["sum"] = sighting(row)
+    if is_named and (result.dates or result.compact_dates):
+        result.days, doubts = _written_dates(cells)
+        result.sightings |= {key: sighting(at.argmax()) for key, at in doubts.items() if at.any()}
     return result
+
+
+def _are_compact_dates(values: np.ndarray) -> bool:
+    months, days = values // 100 % 100, values % 100
+    return _are_whole(values) and bool(((abs(months - 6.5) < 6) & (abs(days - 16) < 16)).all())
+
+
+def _written_dates(cells: Cells) -> tuple[dict[str, tuple[float, float]], dict[str, np.ndarray]]:
+    """Give the ranges for `Profile.days`, and mark the cells that tell of the order."""
+    day_first, month_first = (cells.days(order, USUAL_FIRST_YEAR) for order in dates.ORDERS)
+    spellings, places = cells.spellings
+    years, ranges = dates.short_years(spellings)[places], {}
+    for order, days in zip(dates.ORDERS, (day_first, month_first), strict=True):
+        for year in np.unique(years[~np.isnan(days)]):
+            own = days[years == year]
+            ranges[f"{order} {year}"] = float(np.nanmin(own)), float(np.nanmax(own))
+    return ranges, {
+        "not dmy": np.isnan(day_first) & ~np.isnan(month_first),
+        "not mdy": np.isnan(month_first) & ~np.isnan(day_first),
+        "either": abs(day_first - month_first) > 0,
+    }
 
 
 def _first_spellings(cells: Cells) -> dict[str, int]:

@@ -21,7 +21,8 @@ from linreg_jax.data.schema import columns_of
 class Roles:
     """What each variable is for: each column, and each part of a date such as month(sold)."""
 
-    def __init__(self, request: Request, header: Header) -> None:
+    def __init__(self, request: Request, header: Header, keeps_gaps: bool) -> None:
+        self.keeps_gaps = keeps_gaps
         columns, real = header.columns, set(header.columns)
 
         def variables(names: Iterable[str]) -> list[str]:
@@ -63,6 +64,9 @@ class Roles:
         }
         """For each variable that cannot be a category, a feature that does arithmetic on it."""
         self.amounts = {*outcomes, *self.formulas}
+        required = {*map(self.source, outcomes), *self.keys}
+        self.fillable = set(map(self.source, self.variables)) - required
+        """The columns whose gaps need not cost a row."""
         self._check(features, {*outcomes, *dropped}, header)
         self.selection = self._selection(header)
 
@@ -82,7 +86,8 @@ class Roles:
                 f"{keyword} names {listed(unused)}, which the model does not use. Add it to "
                 f"{option('features')} and not to {option('drop')}, or do not name it."
             )
-        if unfilled := sorted(set(header.unfilled) & set(self.variables)):
+        unfilled = sorted(set(header.unfilled) & set(self.variables))
+        if unfilled and not self.keeps_gaps:
             raise ValueError(
                 f"Over half the rows lack a value in the sparse {listed(unfilled, 3)}, whose fill "
                 "value is NaN. If that stands for 0, pass frame.fillna(0)."
@@ -94,7 +99,9 @@ class Roles:
         plain = (
             set(used) - self.amounts - self.categorical - self.dates - {*in_products, *self.keys}
         )
-        sparse = plain & set(header.sparse)
+        sparse = plain & {
+            n for n, has_gaps in header.sparse.items() if not (has_gaps and self.keeps_gaps)
+        }
         return Selection(
             names=list(dict.fromkeys([*used, *self.keys])),
             categories=(self.categorical - self.dates) | (set(self.keys) - set(used)),

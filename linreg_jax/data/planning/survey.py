@@ -1,10 +1,10 @@
 """What a pass found in a table. Surveys merge, across batches, files and processes."""
 
 import dataclasses
-from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
-from linreg_jax.data.messages import counted, option, quoted
+from linreg_jax.data.messages import counted, option, quoted, tallied
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.planning.profiles import Profile, summed
 from linreg_jax.data.planning.tally import Tally
@@ -22,6 +22,8 @@ class Survey:
     blank: int = 0
     dropped: int = 0
     missing: dict[str, int] = dataclasses.field(default_factory=dict)
+    filled: dict[str, int] = dataclasses.field(default_factory=dict)
+    """Each column's gaps, among the rows that are kept."""
     levels: dict[str, Tally] = dataclasses.field(default_factory=dict)
     """Each category's spellings, among the rows that are kept."""
     declared: dict[str, Tally] = dataclasses.field(default_factory=dict)
@@ -36,6 +38,7 @@ class Survey:
         self.blank += other.blank
         self.dropped += other.dropped
         self.missing = summed(self.missing, other.missing)
+        self.filled = summed(self.filled, other.filled)
         for tallies, others in (self.levels, other.levels), (self.declared, other.declared):
             for name, tally in others.items():
                 tallies.setdefault(name, Tally()).add(tally)
@@ -69,8 +72,11 @@ class Survey:
             declared={name: Tally.from_arrays(a) for name, a in packet["declared"].items()},
         )
 
-    def report(self, notes: Notes) -> None:
-        """Say how the files were read and which rows were dropped, or refuse if that is most."""
+    def report(self, notes: Notes, could_keep: Collection[str] = ()) -> None:
+        """Say how the files were read and which rows were dropped, or refuse if that is most.
+
+        The gaps in the columns that it `could_keep` need not cost their rows.
+        """
         if (more := len(self.notes) - _MAX_FILE_NOTES) > 0:
             notes.decisions.insert(0, f"{more:,} more such notes on how the files were read.")
         notes.decisions[:0] = self.notes[:_MAX_FILE_NOTES]
@@ -78,16 +84,15 @@ class Survey:
             notes.decisions.append(f"Skipped {counted(self.blank, 'empty row')}.")
         if not self.dropped:
             return
-        worst = Counter(self.missing).most_common()
-        causes = ", ".join(f"{quoted(name)} in {count:,}" for name, count in worst[:12])
-        causes += ", …" if len(worst) > 12 else ""
-        rows = f"{self.dropped:,} of {counted(self.rows, 'row')}"
+        rows, causes = f"{self.dropped:,} of {counted(self.rows, 'row')}", tallied(self.missing)
+        offer = f" To keep them, pass {option('missing', 'keep')}."
+        offer *= not self.missing.keys().isdisjoint(could_keep)
         if 2 * self.dropped > self.rows:
             raise ValueError(
                 f"{rows} lack a value, which is over half. Missing: {causes}. "
-                f"Leave such columns out with {option('drop')}, or remove those rows."
+                f"Leave such columns out with {option('drop')}, or remove those rows.{offer}"
             )
-        notes.cautions.append(f"Dropped {rows} for a missing value: {causes}.")
+        notes.cautions.append(f"Dropped {rows} for a missing value: {causes}.{offer}")
 
 
 def check_levels(name: str, count: int) -> None:

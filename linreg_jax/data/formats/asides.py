@@ -1,0 +1,72 @@
+"""Find the rows within and below a table that are not data: notes, and its heading again."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from linreg_jax.data.cells import texts
+from linreg_jax.data.cells.numbers import looks_numeric
+from linreg_jax.data.formats.shape import NOTE_START, Row, Shape, bare
+
+_MAX_WITNESSES = 8
+
+
+class Asides:
+    def __init__(self, shape: Shape, heading: Sequence[Row], header: Row = ()) -> None:
+        """Take the rows above the data, which may be repeated on each page."""
+        self._shape = shape
+        self._heading = {_filled(row) for row in heading if not shape.is_data(row)}
+        self._heading.add(_filled(header))
+        self._name = next(((j, name) for j, name in enumerate(header) if name), None)
+
+    def is_data(self, cells: Row) -> bool:
+        return self._shape.is_data(bare(cells))
+
+    def holds(self, cells: Row, is_set_apart: bool = False) -> bool:
+        """Judge one row, which may be set apart below the table by an empty line."""
+        if len(cells) == self._shape.width and self._is_plainly_data(cells):
+            return False
+        row = bare(cells)
+        return any(row) and (
+            _filled(row) in self._heading or self._shape.is_note(row, is_set_apart)
+        )
+
+    def _is_plainly_data(self, cells: Row) -> bool:
+        is_named = self._name is not None and cells[self._name[0]] == self._name[1]
+        numbers = (cells[j] for j in self._shape.numeric[:_MAX_WITNESSES])
+        return not is_named and not cells[0].startswith("#") and any(map(looks_numeric, numbers))
+
+    def among(self, columns: Sequence[pa.Array]) -> dict[int, Row]:
+        """Find them in columns of text. Most rows are cleared by two bytes of one number."""
+        suspects = self._without_numbers(columns)
+        if not self._shape.has_hashes:
+            suspects = np.union1d(suspects, np.flatnonzero(texts.starting_with(columns[0], b"#")))
+        if self._name is not None:
+            named = pc.indices_nonzero(pc.equal(columns[self._name[0]], self._name[1]))
+            suspects = np.union1d(suspects, named.to_numpy().astype(int))
+        if not len(suspects):
+            return {}
+        cells = (texts.as_list(column.take(suspects).fill_null("")) for column in columns)
+        rows = zip(suspects.tolist(), zip(*cells, strict=True), strict=True)
+        return {index: row for index, row in rows if self.holds(row)}
+
+    def _without_numbers(self, columns: Sequence[pa.Array]) -> np.ndarray:
+        shape, rows = self._shape, np.arange(len(columns[0]))
+        witnesses = shape.numeric[:_MAX_WITNESSES]
+        for j in witnesses:
+            column = columns[j] if len(rows) == len(columns[j]) else columns[j].take(rows)
+            doubtful = np.flatnonzero(~texts.framed_as_numbers(column))
+            number = r"^\W*\d" if j in shape.with_units else r"^\PL*\d\PL*$"
+            if not len(rows := rows[doubtful[~texts.matching(column.take(doubtful), number)]]):
+                return rows
+        is_worded = texts.matching(columns[shape.used[0]].take(rows), rf"{NOTE_START}|\S \S+ \S")
+        for j in witnesses:
+            cells = columns[j].take(rows).fill_null("")
+            is_worded |= ~texts.among(cells, pa.array(shape.missing))
+        return rows[is_worded]
+
+
+def _filled(row: Row) -> tuple[str, ...]:
+    return tuple(cell.casefold() for cell in row if cell)

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 from sklearn.model_selection import (
     GridSearchCV,
@@ -251,3 +252,101 @@ def test_forward_folds_keep_a_day_whole():
         lj.cross_validate(x, y, forward=True, groups=np.arange(70) % 9)
     with pytest.raises(ValueError, match=r"too few groups \(8\) for 8 folds"):
         lj.cross_validate(x, y, folds=8, forward=True, groups=days)
+
+
+def errors_of_fits(x, y, folds, **keywords):
+    """Score `fit` itself, which other tests hold to its peers."""
+    errors = []
+    for train, test in KFold(folds).split(x):
+        model = lj.fit(x[train], y[train], solver=lj.Exact(), **keywords)
+        errors.append(np.mean((model.predict(x[test]) - y[test]) ** 2))
+    return errors
+
+
+def test_penalties_on_the_raw_coefficients_match_scikit_learn():
+    x, y = problem(90, 4)
+    x *= [0.1, 1, 10, 100]
+    result = lj.cross_validate(
+        x, y, l2=[0.01, 1, 100], l1=[0, 0.1], standardize=False, folds=3, shuffle=False
+    )
+    for keywords, errors in zip(result.candidates, result.errors, strict=True):
+        total = keywords["l1"] + keywords["l2"]
+        peer = (
+            ElasticNet(total, l1_ratio=keywords["l1"] / total, tol=1e-14)
+            if keywords["l1"]
+            else Ridge(60 * total)
+        )
+        assert_allclose(
+            errors, -cross_val_score(peer, x, y, cv=3, scoring="neg_mean_squared_error")
+        )
+
+
+@pytest.mark.parametrize(
+    "shared",
+    [
+        {"unpenalized": [0, 1]},
+        {"bounds": (-0.2, 0.5)},
+        {"standardize": False, "degree": 2},
+        {"bounds": {"x3": (0, 0.1)}, "degree": 2},
+    ],
+)
+def test_each_candidate_is_scored_as_fit_would_fit_it(shared):
+    x, y = problem(60, 4)
+    x[:, 1] = x[:, 0] if "unpenalized" in shared else 30 * x[:, 1]
+    result = lj.cross_validate(
+        x, y, l2=[0, 0.1, 1, 9], l1=[0, 0.2], folds=2, shuffle=False, **shared
+    )
+    expected = [errors_of_fits(x, y, 2, **shared | keywords) for keywords in result.candidates]
+    assert_allclose(result.errors, expected, rtol=1e-7)
+
+
+def test_the_best_for_each_target_goes_into_fit():
+    x, y = mixed_noise()
+    result = lj.cross_validate(x, y, l2="auto", per_target=True)
+    z = StandardScaler().fit_transform(x)
+    expected = Ridge(len(x) * result.best["l2"][0]).fit(z, y).predict(z)
+    for data in (x, y), (result.moments,):
+        assert_allclose(lj.fit(*data, **result.best).predict(x), expected)
+
+
+@pytest.mark.parametrize("by_moments", [True, False])
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"l2": [0.1, 1], "l1": [0, 0.05], "per_target": True},
+        {"l1": [0.01, 0.1], "unpenalized": [3], "standardize": False, "forward": True},
+        {"l2": [0.1, 1], "bounds": (0, None), "groups": np.arange(150) % 11, "intercept": False},
+    ],
+)
+def test_sparse_x_scores_as_dense_x_does(by_moments, keywords, monkeypatch):
+    monkeypatch.setattr("linreg_jax.fitting.routes.MAX_FACTORED_UNDER_PENALTY", 99 * by_moments)
+    x = sparse.random_array((150, 40), density=0.04, rng=0)
+    y, weights = x @ np.resize([3, -1, 0], (40, 2)) + problem(150, 2)[0], np.arange(150) % 4
+    found, expected = (
+        lj.cross_validate(m, y, weights=weights, folds=3, **keywords) for m in (x, x.toarray())
+    )
+    assert (found.moments is not None) == by_moments
+    for name in "compared", "training_errors", "slopes":
+        assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-6, atol=1e-7)
+
+
+def test_absorbed_effects_score_as_unpenalised_levels_do():
+    (x, y), g = problem(240, 2), np.arange(240) // 20
+    table = {"a": x[:, 0], "b": x[:, 1] + g, "g": g, "y": y + np.sin(g)}
+    found = lj.cross_validate(table, "y", absorb="g", l1="auto", folds=3)
+    l1s = [keywords["l1"] for keywords in found.candidates]
+    dense = {"categorical": "g", "unpenalized": "g", "folds": 3}
+    assert_allclose(found.errors, lj.cross_validate(table, "y", l1=l1s, **dense).errors, rtol=1e-6)
+    assert l1s[0] == lj.cross_validate(table, "y", l1="auto", **dense).candidates[0]["l1"]
+    with pytest.warns(lj.FitWarning, match='100% of the held-out rows have a level of "g"'):
+        lj.cross_validate(table, "y", absorb="g", groups="g")
+
+
+def test_a_large_category_that_shows_late_in_a_file(write, small_batches):
+    g = np.r_[np.arange(100) % 5, np.arange(1200) % 600]
+    frame = pd.DataFrame({"g": g, "y": np.sin(g) + problem(1300)[1]})
+    path, keywords = write(frame.to_csv(index=False)), {"l2": [0.5, 5], "folds": 2}
+    expected = lj.cross_validate(np.eye(600)[g, 1:], frame["y"].to_numpy(), **keywords).errors
+    assert_allclose(
+        lj.cross_validate(path, "y", categorical="g", **keywords).errors, expected, rtol=1e-6
+    )

@@ -1,28 +1,29 @@
 """Choose l2, l1 and the degree by cross-validation."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias, Unpack
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from linreg_jax.core import threads
 from linreg_jax.core.loop import check_count
-from linreg_jax.data.messages import counted
-from linreg_jax.data.notes import warn
+from linreg_jax.data.notes import Notes, warn
 from linreg_jax.fitting.choice import CrossValidation
-from linreg_jax.fitting.design import Powers, pass_for, powers_for, terms_for
-from linreg_jax.fitting.first_pass import Condensed, first_pass
-from linreg_jax.fitting.held_out import Candidate, score, whole
-from linreg_jax.fitting.penalty_ranges import l1_range, l2_range
-from linreg_jax.fitting.reduction import first_factor
-from linreg_jax.fitting.scores import Scores
+from linreg_jax.fitting.design import Design, terms_for
+from linreg_jax.fitting.held_out import FoldMoments
+from linreg_jax.fitting.penalties import Penalties
+from linreg_jax.fitting.scores import Candidate, Scores
 from linreg_jax.solvers.options import checked_number
-from linreg_jax.sources.folds import Folds, fold_moments
+from linreg_jax.sources.folds import Folds
 from linreg_jax.sources.keys import as_keys
 from linreg_jax.sources.opening import Data, DataOptions, open_source, table_parts
 from linreg_jax.sources.source import Source
+
+if TYPE_CHECKING:
+    from linreg_jax.fitting.sparse_held_out import FoldRows
 
 MAX_FOLDS = 1000
 
@@ -43,11 +44,15 @@ def cross_validate(
     forward: bool = False,
     per_target: bool = False,
     intercept: bool = True,
+    standardize: bool = True,
+    unpenalized: Sequence[str | int] | None = None,
+    bounds: Any = None,
     **options: Unpack[DataOptions],
 ) -> CrossValidation:
     """Score every combination of `l2`, `l1` and `degree` on held-out folds.
 
-    The data is as for `fit`. Each fold's scaling is learned from its training rows alone.
+    The data and the other keywords are as for `fit`, which needs them again beside `best`.
+    Each fold's scaling is learned from its training rows alone.
 
     Args:
         l2: Values to try, or "auto" for a range that is found from the data.
@@ -64,6 +69,7 @@ def cross_validate(
     check_count("folds", folds, least=2)
     if folds > MAX_FOLDS:
         raise ValueError(f"folds is {folds:,}, and the limit is {MAX_FOLDS:,}.")
+    shared = Penalties.checked(0.0, 0.0, standardize, unpenalized, bounds)
     given = {"degree": degree, "l2": l2, "l1": l1}
     automatic = tuple(key for key in ("l2", "l1") if _is_auto(given[key]))
     # Until its range is known, any value above 0 says how to read the data for a penalty.
@@ -71,50 +77,81 @@ def cross_validate(
     if len(keys := as_keys(groups, table_parts(x) is not None)) > 1:
         raise ValueError("The folds take one key as their groups. Join several into one column.")
     source = open_source(x, y, options, intercept, keys=keys)
-    highest = max(grids.get("degree", [1]))
+    notes = Notes()
 
-    def powers(candidate: Candidate) -> Powers:
-        return "raw" if highest == 1 else powers_for(intercept, candidate.penalised)
+    def grid() -> list[Candidate]:
+        return [_candidate(keywords, shared) for keywords in _combinations(grids)]
 
-    with threads.blas_for(terms_for(source.schema, highest).count + len(source.schema.targets)):
+    with threads.blas_for(_factored_columns(source, grid()) + len(source.schema.targets)):
         split = Folds(folds, int(seed), by_group=bool(keys))
         if forward or not shuffle:
             split = Folds.ordered(folds + bool(forward), source, bool(keys), bool(forward))
-        kinds = sorted({powers(Candidate.of(c)) for c in _combinations(grids)})
-        condensed = _read(source, split, highest, kinds)
-        total = whole(condensed[kinds[0]])
+        while (data := _read(source, split, grid(), intercept)) is None:
+            pass
+        if len(list(shared.on(data.design).by_targets())) > 1:
+            raise ValueError("These bounds differ between targets. Cross-validate each on its own.")
         if automatic:
-            grids |= _ranges(automatic, total, source, intercept)
-        candidates = _combinations(grids)
-        grid, design = list(map(Candidate.of, candidates)), total.design
-        tally = _Tally(Scores.empty(len(grid), design), folds, per_target)
-        for kind, pieces in condensed.items():
-            places = [place for place, candidate in enumerate(grid) if powers(candidate) == kind]
-            tally.add(places, score(source, split, pieces, [grid[i] for i in places], intercept))
-    result = CrossValidation(
-        candidates, *tally.figures(), design, automatic, total.moments if highest == 1 else None
-    )
-    warn([*source.notes().cautions, *result.cautions])
+            unit = dataclasses.replace(shared, l1=1.0, l2=1.0, bounds=None)
+            grids |= data.outlook(unit).ranges(automatic)
+        figures = _gathered(data.scores(grid(), notes), len(grid()), folds, data.design, per_target)
+    result = CrossValidation(_combinations(grids), *figures, data.design, automatic, data.moments)
+    warn([*source.notes().cautions, *notes.cautions, *result.cautions])
     return result
 
 
-class _Tally:
-    """Gathers the folds' scores, and keeps each target's own only if they are wanted."""
+def _candidate(keywords: dict[str, Any], shared: Penalties) -> Candidate:
+    strengths = {key: keywords[key] for key in keywords.keys() - {"degree"}}
+    return Candidate(keywords.get("degree", 1), dataclasses.replace(shared, **strengths))
 
-    def __init__(self, empty: Scores, folds: int, per_target: bool) -> None:
-        candidates, targets = empty.held_out.shape
-        self._errors, self._slopes = np.empty((2, candidates, folds)), empty.slopes
-        self._by_target = np.empty((candidates, folds, targets)) if per_target else None
 
-    def add(self, places: list[int], folds: Iterable[Scores]) -> None:
-        for fold, scores in enumerate(folds):
-            self._errors[:, places, fold] = scores.held_out.sum(axis=1), scores.training.sum(axis=1)
-            self._slopes[places] += scores.slopes / self._errors.shape[2]
-            if self._by_target is not None:
-                self._by_target[places, fold] = scores.held_out
+def _factored_columns(source: Source, grid: list[Candidate]) -> int:
+    """Count the columns of the folds' moments, or give 0 where products are to be used instead."""
+    schema, degree = source.schema, max(candidate.degree for candidate in grid)
+    if not source.is_sparse:
+        return terms_for(schema, degree).count
+    from linreg_jax.fitting import routes  # which loads SciPy's sparse
 
-    def figures(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
-        return self._errors[0], self._errors[1], self._by_target, self._slopes
+    if schema.absorbed and degree > 1:
+        raise ValueError(
+            "Absorbed effects are cross-validated at degree 1. Write powers as features."
+        )
+    is_penalised = not any(candidate.penalties.is_none for candidate in grid)
+    most = routes.MAX_FACTORED_UNDER_PENALTY if is_penalised else routes.MAX_FACTORED
+    is_narrow = not schema.absorbed and (degree > 1 or schema.width <= most)
+    return terms_for(schema, degree).count if is_narrow else 0
+
+
+def _read(
+    source: Source, split: Folds, grid: list[Candidate], intercept: bool
+) -> "FoldMoments | FoldRows | None":
+    """Give None if a table's later rows change the way."""
+
+    def by_moments() -> bool:
+        return not source.is_sparse or _factored_columns(source, grid) > 0
+
+    if by_moments():
+        return FoldMoments.read(source, split, grid, intercept, while_=by_moments)
+    from linreg_jax.fitting.sparse_held_out import FoldRows
+
+    return FoldRows.read(source, split, intercept)
+
+
+def _gathered(
+    parts: Iterable[tuple[list[int], int, Scores]],
+    count: int,
+    folds: int,
+    design: Design,
+    per_target: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
+    """Give the held-out and training errors, each target's own if wanted, and the mean slopes."""
+    errors, slopes = np.empty((2, count, folds)), Scores.empty(count, design).slopes
+    by_target = np.empty((count, folds, len(design.targets))) if per_target else None
+    for places, fold, scores in parts:
+        errors[:, places, fold] = scores.held_out.sum(axis=1), scores.training.sum(axis=1)
+        slopes[places] += scores.slopes[..., : slopes.shape[2]] / folds
+        if by_target is not None:
+            by_target[places, fold] = scores.held_out
+    return errors[0], errors[1], by_target, slopes
 
 
 def _is_auto(grid: Any) -> bool:
@@ -135,39 +172,3 @@ def _checked(grids: dict[str, Any]) -> dict[str, list[Any]]:
 
 def _combinations(grids: dict[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(grids, values, strict=True)) for values in itertools.product(*grids.values())]
-
-
-def _ranges(
-    keys: tuple[str, ...], total: Condensed, source: Source, intercept: bool
-) -> dict[str, list[float]]:
-    """Find the ranges from all rows. Two are each coarser, since every pair is tried."""
-    factor, _ = first_factor(total, intercept, True, source.working_eps)
-    l2, l1 = (1, 5) if len(keys) > 1 else (3, 12)
-    ranges = {"l2": (l2_range, l2), "l1": (l1_range, l1)}
-    return {key: ranges[key][0](factor, total.size, ranges[key][1]) for key in keys}
-
-
-def _read(
-    source: Source, folds: Folds, degree: int, kinds: list[Powers]
-) -> dict[Powers, list[Condensed]]:
-    """Condense each fold at the highest degree, in centred or plain powers or both."""
-
-    def rows_of_folds(rows: Any) -> list[Any]:
-        labels = folds.of_all(source)
-        return [rows.take(labels == fold) for fold in range(folds.count)]
-
-    found = first_pass(
-        source,
-        degree,
-        kinds,
-        lambda bases: fold_moments(source, folds, list(map(pass_for, bases))),
-        rows_of_folds,
-    )
-    if len(found[0]) < folds.count:
-        what = "rows"
-        if folds.by_group:
-            what = f"groups ({len(source.key_labels[0]):,})"
-        raise ValueError(
-            f"There are too few {what} for {counted(folds.count - folds.forward, 'fold')}."
-        )
-    return dict(zip(kinds, found, strict=True))

@@ -15,7 +15,6 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis
 from linreg_jax.core.moments import Moments, merge_stacked
 from linreg_jax.core.passes import Pass
-from linreg_jax.core.sparse import is_sparse
 from linreg_jax.data.messages import counted, listed
 from linreg_jax.data.notes import FitWarning, warn
 from linreg_jax.fitting.design import Design, powers_for, terms_for
@@ -29,7 +28,7 @@ from linreg_jax.sources import devices
 from linreg_jax.sources.group_sums import group_sums
 from linreg_jax.sources.keys import as_keys, split_codes
 from linreg_jax.sources.opening import Data, open_source, table_parts
-from linreg_jax.sources.source import Held, Source, joined
+from linreg_jax.sources.source import Source, Subset, joined
 
 
 def fit_groups(
@@ -61,7 +60,7 @@ def fit_groups(
     source = open_source(x, y, options, intercept, keys=keys)
     name = keys[0] if isinstance(keys[0], str) else str(getattr(keys[0], "name", None) or "group")
     with threads.blas_for(terms_for(source.schema, degree).count):
-        if settings or source.schema.is_sparse or is_sparse(x):
+        if settings or source.is_sparse:
             fits = _in_turn(source, degree, intercept, settings)
         else:
             fits = _together(source, degree, intercept)
@@ -133,7 +132,7 @@ def _in_turn(source: Source, degree: int, intercept: bool, settings: dict[str, A
     fits = Fits(len(attempts), models[0].design, intercept, make=None)
     for group, attempt in enumerate(attempts):
         fits.record(group, *attempt)
-    if not {"l1", "l2"} & settings.keys():
+    if not {"l1", "l2", "bounds"} & settings.keys():
         fits.mark_too_small(np.array([model.rows if model else np.inf for model, _ in attempts]))
     return fits
 
@@ -167,4 +166,4 @@ def _rows_by_group(
         order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)
         for group, members in enumerate(np.split(order, np.cumsum(counts[:-1]))):
             if len(members):
-                yield group, Held(source, rows.take(members))
+                yield group, Subset(source, rows.take(members))

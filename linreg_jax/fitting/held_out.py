@@ -1,41 +1,32 @@
 """Fit each candidate to all folds but one, and score it on that one, from the folds' moments."""
 
+import dataclasses
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from linreg_jax.core.arrays import Rows
+from linreg_jax.core.features import Basis
 from linreg_jax.core.moments import Moments, merge
-from linreg_jax.core.penalty import Penalty
+from linreg_jax.data.notes import Notes
 from linreg_jax.fitting import reduction
-from linreg_jax.fitting.design import pass_for, terms_for
-from linreg_jax.fitting.first_pass import Condensed
-from linreg_jax.fitting.scores import Scores, ridge_scores
+from linreg_jax.fitting.design import Design, Powers, pass_for, powers_for, terms_for
+from linreg_jax.fitting.first_pass import Condensed, first_pass
+from linreg_jax.fitting.penalties import ColumnPenalties, Penalties
+from linreg_jax.fitting.penalty_ranges import Outlook
+from linreg_jax.fitting.scores import Candidate, Scores, easiest_first, ridge_scores
 from linreg_jax.solvers.exact import optimal_slopes
 from linreg_jax.solvers.factor import Factor
-from linreg_jax.solvers.redundancy import without_redundant
+from linreg_jax.solvers.redundancy import Rounding, without_redundant
 from linreg_jax.sources.folds import Folds, fold_moments
 from linreg_jax.sources.source import Source, joined
 
 _MAX_ERROR = 1e-8
 """What moments may cost the coefficients or a score, before the folds are read again."""
 _MAX_SLOPES = 1 << 24
-
-
-class Candidate(NamedTuple):
-    degree: int
-    l2: float
-    l1: float
-
-    @classmethod
-    def of(cls, keywords: dict[str, Any]) -> "Candidate":
-        return cls(keywords.get("degree", 1), keywords.get("l2", 0), keywords.get("l1", 0))
-
-    @property
-    def penalised(self) -> bool:
-        return self.l1 > 0 or self.l2 > 0
 
 
 class _Whitened(NamedTuple):
@@ -45,31 +36,113 @@ class _Whitened(NamedTuple):
     folds: list[Any]
 
 
-def score(
+@dataclasses.dataclass(frozen=True)
+class FoldMoments:
+    """Each fold, condensed at the highest degree, in centred or plain powers or both."""
+
+    source: Source
+    split: Folds
+    intercept: bool
+    degree: int
+    by_powers: dict[Powers, list[Condensed]]
+
+    @classmethod
+    def read(
+        cls,
+        source: Source,
+        split: Folds,
+        grid: Sequence[Candidate],
+        intercept: bool,
+        while_: Callable[[], bool],
+    ) -> "FoldMoments | None":
+        """Give None if a revised schema ends the condition `while_`."""
+
+        def moments_of_folds(bases: list[Basis]) -> list[list[Moments | None]]:
+            return fold_moments(source, split, list(map(pass_for, bases)))
+
+        def rows_of_folds(rows: Rows) -> list[Rows]:
+            labels = joined(list(split.attached(source).chunks())).y[:, -1]
+            return [rows.take(labels == fold) for fold in range(split.count)]
+
+        degree = max(candidate.degree for candidate in grid)
+        kinds = sorted({_powers(candidate, intercept, degree) for candidate in grid})
+        if not (
+            found := first_pass(source, degree, kinds, moments_of_folds, rows_of_folds, while_)
+        ):
+            return None
+        split.check_filled(len(found[0]), source)
+        return cls(source, split, intercept, degree, dict(zip(kinds, found, strict=True)))
+
+    @functools.cached_property
+    def _total(self) -> Condensed:
+        """All rows, in the plain powers if any candidate has those."""
+        return _whole(self.by_powers[max(self.by_powers)])
+
+    @property
+    def design(self) -> Design:
+        return self._total.design
+
+    @property
+    def moments(self) -> Moments | None:
+        return self._total.moments if self.degree == 1 else None
+
+    def outlook(self, unit: Penalties) -> Outlook:
+        factor, _ = reduction.first_factor(
+            self._total, self.intercept, True, self.source.working_eps
+        )
+        penalty = unit.on(self.design).standardised(factor.columns, factor.sd)
+        return Outlook.of_factor(factor, penalty, self._total.size)
+
+    def scores(
+        self, grid: Sequence[Candidate], _: Notes
+    ) -> Iterator[tuple[list[int], int, Scores]]:
+        """Give, piece by piece, the places of some candidates, a fold, and their scores on it."""
+        for kind, folds in self.by_powers.items():
+            places = [
+                i for i, c in enumerate(grid) if _powers(c, self.intercept, self.degree) == kind
+            ]
+            found = _scores(
+                self.source, self.split, folds, [grid[i] for i in places], self.intercept
+            )
+            yield from ((places, fold, scores) for fold, scores in enumerate(found))
+
+
+def _powers(candidate: Candidate, intercept: bool, highest: int) -> Powers:
+    return "raw" if highest == 1 else powers_for(intercept, not candidate.penalties.is_none)
+
+
+def _scores(
     source: Source, split: Folds, folds: list[Condensed], grid: Sequence[Candidate], intercept: bool
 ) -> Iterator[Scores]:
-    """Score the candidates on one held-out fold after another."""
     design, pieces, eps = folds[0].design, [fold.data for fold in folds], source.working_eps
-    white, least_error = _whiten_if_needed(source, split, folds, min(c.l2 for c in grid), intercept)
+    penalties = [candidate.penalties.on(design) for candidate in grid]
+    weakest = penalties[np.argmin([candidate.penalties.l2 for candidate in grid])]
+    white, least_error = _whiten_if_needed(source, split, folds, weakest, intercept)
     pairs = _forward_splits if split.forward else _splits
     white_splits: Iterator[Any] = pairs(white.folds) if white else itertools.repeat((None, None))
     totals = []
     for plain, whitened in zip(pairs(pieces), white_splits, strict=False):
         training, scores = Condensed(design, plain[0]), Scores.empty(len(grid), design)
         sharp = white and white.factor.sharpened(whitened[0], intercept)[0]
-        for (degree, penalised), places in _groups(grid).items():
+        for (degree, _), places in _groups(grid).items():
             count = terms_for(design.schema, degree).count
-            factor, rounding = reduction.first_factor(training, intercept, penalised, eps, count)
-            places = _score_ridges(factor, plain[1], grid, places, scores)
+            is_free = penalties[places[0]].is_free[:count]
+            factor, rounding = reduction.first_factor(
+                training, intercept, not is_free.all(), eps, count
+            )
+            if not is_free.any():
+                places = _score_ridges(
+                    factor, plain[1], {i: grid[i] for i in places}, design, scores
+                )
             if sharp and not factor.is_wide:
                 factor = sharp.keeping(np.isin(sharp.columns, factor.columns))
-            if not penalised and not factor.is_wide:
+            if is_free.any() and not factor.is_wide:
                 # A column may be redundant in the training rows alone.
                 rounding = rounding.as_moments_resolve(white.factor if white else None)
                 dof = training.size - len(factor.columns) - intercept
-                factor = without_redundant(factor, rounding, dof).factor
+                factor = _without_redundant(factor, is_free[factor.columns], rounding, dof)
             for some in _in_batches(places, factor.target.size):
-                path = _path(factor, [grid[place] for place in some])
+                path = _path(factor, [penalties[place] for place in some])
                 scores.held_out[some] = _errors(whitened[1] or plain[1], factor, path, white)
                 scores.training[some] = [factor.mean_square(slopes) for slopes in path]
                 scores.keep(some, factor.columns, np.array(path) * factor.sd[:, None])
@@ -81,6 +154,16 @@ def score(
         source.require_passes("A fit so nearly exact can be scored only by")
 
 
+def _without_redundant(factor: Factor, is_free: np.ndarray, rounding: Rounding, dof: int) -> Factor:
+    """Look only among the free columns, since a penalty shares out the others."""
+    pruned = without_redundant(factor.keeping(is_free), rounding, dof).factor
+    return (
+        pruned
+        if is_free.all()
+        else factor.keeping(~is_free | np.isin(factor.columns, pruned.columns))
+    )
+
+
 def _in_batches(places: list[int], values_each: int) -> list[list[int]]:
     """Bound the memory that the candidates' slopes take."""
     size = _MAX_SLOPES // max(values_each, 1) + 1
@@ -88,28 +171,32 @@ def _in_batches(places: list[int], values_each: int) -> list[list[int]]:
 
 
 def _score_ridges(
-    factor: Factor, fold: Moments | Rows, grid: Sequence[Candidate], places: list[int], out: Scores
+    factor: Factor, fold: Moments | Rows, grid: dict[int, Candidate], design: Design, out: Scores
 ) -> list[int]:
     """Score the plain ridges from one decomposition, if that pays. Give the places still to do."""
-    ridges = np.array([place for place in places if grid[place].l2 and not grid[place].l1], int)
+    ridges = [place for place, candidate in grid.items() if candidate.penalties.is_smooth]
     if len(ridges) < 3 or isinstance(fold, Rows) or factor.is_wide or not len(factor.columns):
-        return places
-    found, is_precise = ridge_scores(factor, fold, np.array([grid[place].l2 for place in ridges]))
+        return list(grid)
+    l2s = np.array([grid[place].penalties.l2 for place in ridges])
+    first = grid[ridges[0]].penalties.on(design).standardised(factor.columns, factor.sd)
+    found, is_precise = ridge_scores(factor, fold, l2s, np.ravel(first.l2) / l2s[0])
     out.held_out[ridges], out.training[ridges] = found.held_out, found.training
     out.keep(ridges, factor.columns, found.slopes)
-    return [place for place in places if place not in ridges[is_precise]]
+    done = set(itertools.compress(ridges, is_precise))
+    return [place for place in grid if place not in done]
 
 
 def _whiten_if_needed(
-    source: Source, split: Folds, folds: list[Condensed], l2: float, intercept: bool
+    source: Source, split: Folds, folds: list[Condensed], weakest: ColumnPenalties, intercept: bool
 ) -> tuple[_Whitened | None, np.ndarray]:
     """Read the folds again if moments lose too many digits. Also give the least true errors."""
     design, eps = folds[0].design, source.working_eps
-    total = whole(folds)
+    total = _whole(folds)
     factor, rounding = reduction.first_factor(total, intercept, True, eps)
     least_error = (64 * eps) ** 2 * (factor.y_mean**2 + factor.y_sd**2)
     if total.moments is None or factor.is_wide:
         return None, least_error
+    l2 = float(np.min(weakest.standardised(factor.columns, factor.sd).l2, initial=np.inf))
     error, residual_error = reduction.moment_errors(factor, l2, eps)
     if not source.rereadable:
         reduction.require_one_pass_enough(factor, error / 1000, eps, design)
@@ -121,7 +208,7 @@ def _whiten_if_needed(
     return _Whitened(factor, moments), least_error
 
 
-def whole(folds: list[Condensed]) -> Condensed:
+def _whole(folds: list[Condensed]) -> Condensed:
     return Condensed(folds[0].design, _join([fold.data for fold in folds]))
 
 
@@ -146,18 +233,21 @@ def _forward_splits(pieces: list[Any]) -> Iterator[tuple[Any, Any]]:
 
 
 def _groups(grid: Sequence[Candidate]) -> dict[tuple[int, bool], list[int]]:
-    """Group the candidates that share a factor, each from its largest l1, which is the easiest."""
+    """Group the candidates that share a factor."""
     groups: dict[tuple[int, bool], list[int]] = {}
-    for place in sorted(range(len(grid)), key=lambda i: (grid[i].l2, -grid[i].l1)):
-        groups.setdefault((grid[place].degree, grid[place].penalised), []).append(place)
+    for place in easiest_first(grid):
+        degree, penalties = grid[place]
+        groups.setdefault((degree, bool(penalties.l1 or penalties.l2)), []).append(place)
     return groups
 
 
-def _path(factor: Factor, grid: list[Candidate]) -> list[np.ndarray]:
+def _path(factor: Factor, penalties: list[ColumnPenalties]) -> list[np.ndarray]:
+    """Start each from the one before, unless l1 has gone back up."""
     path: list[np.ndarray] = []
-    for i, (_, l2, l1) in enumerate(grid):
-        start = path[-1] if i > 0 and grid[i - 1].l2 == l2 else None
-        path.append(optimal_slopes(factor, Penalty(l2, l1 or None), start))
+    for i, own in enumerate(penalties):
+        goes_on = i > 0 and np.array_equal(penalties[i - 1].given.l2, own.given.l2)
+        penalty = own.standardised(factor.columns, factor.sd)
+        path.append(optimal_slopes(factor, penalty, path[-1] if goes_on else None))
     return path
 
 

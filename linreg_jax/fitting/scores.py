@@ -1,5 +1,6 @@
 """What one fold says of the candidates, and all its ridges' scores from one decomposition."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,14 +8,26 @@ import numpy as np
 from linreg_jax.core.arrays import EPS
 from linreg_jax.core.moments import Moments
 from linreg_jax.fitting.design import Design
+from linreg_jax.fitting.penalties import Penalties
 from linreg_jax.fitting.summary import MAX_TARGETS
 from linreg_jax.solvers.factor import Factor
 
 _NEAR = 1e-5
 """The relative gap at which two eigenvalues count as one. It is about the cube root of eps."""
 _MAX_ERROR = 1e-8
+_MAX_KEPT_SLOPES = 1 << 25
 _LEAST_UNEXPLAINED = 1e-4
 """A smaller share of a target's variance is lost in a difference of sums this precise."""
+
+
+class Candidate(NamedTuple):
+    degree: int
+    penalties: Penalties
+
+
+def easiest_first(grid: Sequence[Candidate]) -> list[int]:
+    """Order the candidates from the largest penalties, so that each can start from the last."""
+    return sorted(range(len(grid)), key=lambda i: (-grid[i].penalties.l2, -grid[i].penalties.l1))
 
 
 class Scores(NamedTuple):
@@ -28,21 +41,26 @@ class Scores(NamedTuple):
     def empty(cls, candidates: int, design: Design) -> "Scores":
         n, k = design.basis.terms.count, len(design.targets)
         held_out, training = np.zeros((2, candidates, k))
-        return cls(held_out, training, np.zeros((candidates, n, min(k, MAX_TARGETS))))
+        kept = min(k, MAX_TARGETS, _MAX_KEPT_SLOPES // (candidates * n + 1))
+        return cls(held_out, training, np.zeros((candidates, n, kept)))
 
     def keep(self, candidates: Any, columns: np.ndarray, slopes: np.ndarray) -> None:
-        self.slopes[np.ix_(candidates, columns)] = slopes[..., :MAX_TARGETS]
+        self.slopes[np.ix_(candidates, columns)] = slopes[..., : self.slopes.shape[2]]
 
 
-def ridge_scores(factor: Factor, fold: Moments, l2s: np.ndarray) -> tuple[Scores, np.ndarray]:
+def ridge_scores(
+    factor: Factor, fold: Moments, l2s: np.ndarray, weights: np.ndarray
+) -> tuple[Scores, np.ndarray]:
     """Score every ridge on the held-out fold. Also mark those for which this is precise enough.
 
+    The penalty on each standardised slope is its one of the `weights` times l2.
     Along the principal axes, with variances e, the slopes are c / (e + l2). So each score is a
     product of the table of 1 / (e + l2) with something that is computed once.
     """
-    root, n = factor.standardised.root, fold.features
+    scale, n = factor.sd * np.sqrt(weights), fold.features
+    root = factor.root / scale
     variances, axes = np.linalg.eigh(root.T @ root)
-    variances, to_slopes = np.maximum(variances, 0), axes / factor.sd[:, None]
+    variances, to_slopes = np.maximum(variances, 0), axes / scale[:, None]
     c, shrunk = (root @ axes).T @ factor.target, 1 / (variances + l2s[:, None])
 
     moved = to_slopes.T @ fold.covariance[factor.columns]
@@ -56,7 +74,8 @@ def ridge_scores(factor: Factor, fold: Moments, l2s: np.ndarray) -> tuple[Scores
     is_precise &= (np.minimum(held_out, training) >= _LEAST_UNEXPLAINED * factor.y_sd**2).all(
         axis=1
     )
-    return Scores(held_out, training, axes @ (shrunk[..., None] * c[:, :MAX_TARGETS])), is_precise
+    slopes = factor.sd[:, None] * to_slopes @ (shrunk[..., None] * c[:, :MAX_TARGETS])
+    return Scores(held_out, training, slopes), is_precise
 
 
 def _quadratic_forms(

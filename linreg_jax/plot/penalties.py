@@ -34,7 +34,9 @@ def path(
     more values were tried.
     """
     if result.slopes is None or result.design is None or not 0 <= target < result.slopes.shape[2]:
-        raise ValueError("A result keeps the path of its first ten targets, counting from 0.")
+        raise ValueError(
+            f"Target {target} has no path. A result keeps up to ten, of 33 million slopes in all."
+        )
     best = result.chosen[min(target, len(result.chosen) - 1)]
     lines = {
         key: [i for i in result.line(best, key) if result.candidates[i][key] > 0]

@@ -10,8 +10,9 @@ from linreg_jax.core import passes
 from linreg_jax.core.arrays import Rows, in_numpy
 from linreg_jax.core.moments import Moments
 from linreg_jax.sources import checks, devices, hosts
-from linreg_jax.sources.keys import split_codes
-from linreg_jax.sources.source import Source, joined, reduce_chunk
+from linreg_jax.sources.keys import split_codes, with_codes
+from linreg_jax.sources.source import Source, reduce_chunk
+from linreg_jax.sources.views import View
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +56,14 @@ class Folds:
         chunk, [codes] = split_codes(chunk)
         return chunk, self._at(codes)
 
-    def of_all(self, source: Source) -> np.ndarray:
-        """Give the fold of each row of a source that is all in this process."""
-        _, labels = self.labelled(0, joined(list(source.with_keys().chunks())))
-        return labels
+    def attached(self, source: Source) -> Source:
+        """Give the source with each row's fold as one more column of y."""
+        return _WithFolds(source.with_keys(), self)
+
+    def check_filled(self, filled: int, source: Source) -> None:
+        if filled < self.count:
+            what = f"groups ({len(source.key_labels[0]):,})" if self.by_group else "rows"
+            raise ValueError(f"There are too few {what} for {self.count - self.forward} folds.")
 
     def members(self, fold: int, rows: int) -> np.ndarray:
         """List one random fold's positions among so many rows, at the cost of those alone."""
@@ -85,6 +90,19 @@ class Folds:
             else:
                 in_a_run = chosen[-1] - chosen[0] == len(chosen) - 1  # which needs no copy
                 yield fold, chunk.take(slice(chosen[0], chosen[-1] + 1) if in_a_run else chosen)
+
+
+class _WithFolds(View):
+    def __init__(self, keyed: Source, folds: Folds) -> None:
+        super().__init__(keyed, lambda rows: rows)
+        self._folds = folds
+
+    def _seen(self, chunks: Iterator[Rows]) -> Iterator[Rows]:
+        start = 0
+        for chunk in chunks:
+            rows, labels = self._folds.labelled(start, chunk)
+            yield with_codes(rows, [labels.astype(np.float64)])
+            start += len(labels)
 
 
 def _confirmed(source: Source, read: Callable[[Iterator[Rows]], Any]) -> list[Any]:

@@ -186,11 +186,15 @@ class Head(Source):
         return np.max(hosts.gather(local), axis=0)
 
 
-class Held(Source):
+class Subset(Source):
     """Some rows of another source, in memory and with its columns."""
 
     def __init__(self, like: Source, rows: Rows) -> None:
         self.schema, self.one_target, self._rows = like.schema, like.one_target, rows
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self._rows.x)
 
     def chunks(self) -> Iterator[Rows]:
         return iter([self._rows])
@@ -204,6 +208,7 @@ class GivenMoments(Source):
             raise ValueError("fit runs on the host. Under jit, vmap or grad use solve or descend.")
         self.given, self.schema = moments.to_numpy(), moments.design.schema
         self.working_eps = float(np.finfo(moments.products.dtype).eps)
+        self.one_target = moments.design.one_target
 
     @property
     def rereadable(self) -> bool:

@@ -11,7 +11,6 @@ from linreg_jax.core.arrays import (
     ArrayLike,
     Rows,
     as_array,
-    as_float,
     as_rows,
     float_dtype,
     is_traced,
@@ -71,14 +70,15 @@ def as_penalty(
                 f"{name} has the shape {value.shape}. Give a number, one for each feature in the "
                 f"shape {(n,)}, one for each target in {(1, k)}, or both in {(n, k)}."
             )
-        return as_float(by_feature(value), slopes.dtype)
+        return by_feature(value).astype(slopes.dtype)
 
     limits = None
     if bounds is not None:
         lower, upper = _sides(bounds)
         low, high = shaped(lower, "The lower bound"), shaped(upper, "The upper bound")
         _check_order(by_feature(lower), by_feature(upper))
-        limits = jnp.where(low <= high, low, jnp.nan), high  # traced ones cannot be refused
+        # Traced bounds cannot be refused.
+        limits = jnp.where(low <= high, low, jnp.nan) if is_traced(low, high) else low, high
     return Penalty(shaped(l2, "l2"), None if is_zero(l1) else shaped(l1, "l1"), limits)
 
 

@@ -85,15 +85,20 @@ class Bowl(NamedTuple):
     blur: Array
     """The distance, in tolerances, that the rounding of x's offsets can hide from ∇J."""
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.span is None
+
     def gradient(self, objective: Objective, theta: Array, gradient: Array) -> Array:
         """Give the gradient that is 0 at the optimum, for centred x and in tolerances."""
+        objective, theta, gradient = jax.lax.stop_gradient((objective, theta, gradient))
         slopes = objective.penalty.least_subgradient(theta[1:], gradient[1:])
         centred = slopes - self.hessian.shift[:, None] * gradient[:1]
         return jnp.concatenate([gradient[:1], centred]) / self.tolerance[None]
 
     def estimate(self, gradient: Array) -> Array:
         """Give `distance` at no more than the cost of a step. For sparse rows it is only rough."""
-        if self.span is None:
+        if self.is_sparse:
             scaled = gradient / jnp.sqrt(self.hessian.diagonal)
             return jnp.max(jnp.linalg.norm(scaled, axis=0))
         return self.distance(gradient)

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.extend.core
 import numpy as np
 from jax.tree_util import Partial
 
 MAX_PROGRAMS = 32
+_SMALL_VALUES = 1 << 16
 
 
 def bounded_jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -25,6 +27,53 @@ def bounded_jit(function: Callable[..., Any]) -> Callable[..., Any]:
         return program(structure, *(getattr(leaf, "shape", ()) for leaf in leaves))(*leaves)
 
     return call
+
+
+def quick_jit(*static: str, loops: bool = False) -> Callable[[Callable[..., Any]], Any]:
+    """Give a `jax.jit` that spends little on optimising, where compiling is all that one waits for.
+
+    That is on a CPU, outside other transformations, if the first argument's arrays are small. A
+    function that `loops` is still optimised enough to run at full speed.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        @functools.cache
+        def program(level: int | None) -> Any:
+            options = None if level is None else _cheap_options(level)
+            return jax.jit(function, static_argnames=static, compiler_options=options)
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            size = max(map(np.size, jax.tree.leaves(arguments[0])))
+            if size > _SMALL_VALUES or jax.default_backend() != "cpu" or _is_transformed():
+                return program(None)(*arguments)
+            optimises = loops and not jax.config.read("jax_disable_most_optimizations")
+            return program(int(optimises))(*arguments)
+
+        return call
+
+    return decorate
+
+
+def _is_transformed() -> bool:
+    now = jax.extend.core.get_opaque_trace_state()
+    with jax.core.eval_context():
+        return now != jax.extend.core.get_opaque_trace_state()
+
+
+def _cheap_options(level: int) -> dict[str, Any] | None:
+    options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    return options | {"xla_backend_optimization_level": level} if _knows(*options.items()) else None
+
+
+@functools.cache
+def _knows(*options: tuple[str, Any]) -> bool:
+    """Tell whether this release of XLA has the options."""
+    try:
+        jax.jit(lambda: (), compiler_options=dict(options)).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def padded_size(size: int) -> int:

@@ -23,6 +23,7 @@ from linreg_jax.core.arrays import (
     namespace,
     varies,
 )
+from linreg_jax.core.compiling import quick_jit
 from linreg_jax.core.entry import pure
 from linreg_jax.core.moments import Moments, block_moments, merge_stacked
 
@@ -68,7 +69,7 @@ class Summary(NamedTuple):
 def compress_rows(data: Rows | Moments, dtype: np.dtype) -> tuple[Rows, AnyArray]:
     """Give the equivalent rows, and which columns of [x, y] vary, which rounding may hide."""
     summary = Summary.of(data if isinstance(data, Moments) else _moments(data, dtype), dtype)
-    return _rows_from(*summary), summary.varying
+    return _rows_from(summary), summary.varying
 
 
 def _moments(rows: Rows, dtype: np.dtype) -> Moments:
@@ -86,8 +87,9 @@ def traced_moments(rows: Rows) -> Moments:
     return merge_stacked(passes.stacked_sums(rows, passes.Pass(), rows.x.dtype))
 
 
-@jax.jit
-def _rows_from(mean: Array, covariance: Array, y_variance: Array, varying: Array) -> Rows:
+@quick_jit()
+def _rows_from(summary: Summary) -> Rows:
+    mean, covariance, y_variance, varying = summary
     n = len(covariance)
     # A root of the correlation, because that of unscaled columns loses the small ones.
     scale = _scale(jnp.diagonal(covariance), varying[:n], mean[:n])

@@ -1,6 +1,7 @@
 """Gradient descent as the textbook has it, for one learning rate or for many at once."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +24,7 @@ from linreg_jax.core.arrays import (
     require_shape,
 )
 from linreg_jax.core.bowl import Bowl, measure_bowl, stiffness, varying_columns
-from linreg_jax.core.compiling import as_pytree, comparable
+from linreg_jax.core.compiling import as_pytree, comparable, quick_jit
 from linreg_jax.core.compress import compress_rows
 from linreg_jax.core.cost import theta_columns
 from linreg_jax.core.entries import Entries
@@ -113,7 +114,7 @@ def descend(
     alpha = as_array(alpha, "alpha")
     require_shape(alpha, (), "descend takes one alpha. For several, use sweep.")
     task, state = task._replace(method=method.for_alphas(alpha)), getattr(resume, "state", None)
-    return _descend(task, as_float(alpha, task.theta.dtype), state, steps, path, shape)
+    return _run(*_runs(task, alpha.astype(task.theta.dtype), state, steps, path), shape)
 
 
 @pure
@@ -152,8 +153,8 @@ def sweep(
         if alphas.ndim != 1 or alphas.size == 0:
             raise ValueError("alphas must be a list of one or more learning rates.")
     task = task._replace(method=method.for_alphas(LADDER if alphas is None else alphas))
-    alphas = None if alphas is None else as_float(alphas, task.theta.dtype)
-    return _sweep(task, alphas, steps, path, shape)
+    alphas = None if alphas is None else alphas.astype(task.theta.dtype)
+    return _sweep(*_runs(task, alphas, None, steps, path), shape)
 
 
 class _Task(NamedTuple):
@@ -228,85 +229,117 @@ def _even(rows: Rows) -> Rows:
     )
 
 
-@functools.partial(jax.jit, static_argnames=["steps", "path", "shape"])
-def _descend(
-    task: _Task, alpha: Array, state: State | None, steps: int, path: bool, shape: tuple[int, ...]
-) -> Run:
-    run = _run(task, _bowl(task), alpha, state, steps, path)
-    trail = None if run.path is None else run.path.reshape(-1, *shape)
-    return run._replace(theta=run.theta.reshape(shape), path=trail)
+class _Record(NamedTuple):
+    """What the steps of a run leave behind. In a sweep each field has an axis for α."""
+
+    alpha: Array
+    first: Array
+    """θ at the start."""
+    last: State
+    last_far: Array
+    """The last gradient by whose estimate the run had not converged."""
+    costs: Array
+    distances: Array
+    thetas: Array | None
 
 
-@functools.partial(jax.jit, static_argnames=["steps", "path", "shape"])
-def _sweep(
-    task: _Task, alphas: Array | None, steps: int, path: bool, shape: tuple[int, ...]
-) -> Sweep:
-    bowl = _bowl(task)
-    limit = 2 / bowl.curvature
+def _runs(
+    task: _Task, alphas: AnyArray | None, state: State | None, steps: int, path: bool
+) -> tuple[_Task, Bowl, _Record]:
+    """Take the steps, for one α or for several. Only they are worth the compiler's effort."""
+    bowl, alphas, first = _start(task, alphas, state)
+    return task, bowl, _steps(task, bowl, alphas, first, steps, path)
+
+
+def _for_each(alphas: Array, function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.vmap(function) if alphas.ndim else function
+
+
+@quick_jit()
+def _start(task: _Task, alphas: Array | None, state: State | None) -> tuple[Bowl, Array, State]:
+    objective, method = task.objective, task.method
+    bowl = measure_bowl(*stop_gradient((task.equivalent, objective)), task.varying)
     if alphas is None:
-        alphas = ladder(limit) if task.method.plain else jnp.asarray(LADDER, limit.dtype)
-    runs = jax.vmap(lambda alpha: _run(task, bowl, alpha, None, steps, path))(alphas)
+        limit = 2 / bowl.curvature
+        alphas = ladder(limit) if method.plain else jnp.asarray(LADDER, limit.dtype)
+
+    def start(alpha: Array) -> State:
+        if state is None:
+            return loop.start(method, alpha, objective.feasible(task.theta))
+        feasible = state._replace(theta=objective.feasible(state.theta))
+        return loop.resume(objective, method, alpha, feasible)
+
+    return bowl, alphas, _for_each(alphas, start)(alphas)
+
+
+@quick_jit("steps", "path", loops=True)
+def _steps(task: _Task, bowl: Bowl, alphas: Array, first: State, steps: int, path: bool) -> _Record:
+    objective, method = task.objective, task.method
+
+    def step(alpha: Array, carry: tuple[State, Array], _: None) -> tuple[Any, Any]:
+        state, last_far = carry
+        halted = _is_about_to_overflow(method, bowl, alpha, state)
+        after, cost, gradient = loop.step(objective, method, jnp.where(halted, 0, alpha), state)
+        cost, gradient = (
+            jnp.where(halted, jnp.inf, cost),
+            bowl.gradient(objective, state.theta, gradient),
+        )
+        distance = jnp.full_like(cost, jnp.inf) if method.batch_size else bowl.estimate(gradient)
+        if bowl.is_sparse:
+            last_far = jnp.where(distance > 1, gradient, last_far)
+        return (after, last_far), (cost, distance, state.theta if path else None)
+
+    def run(alpha: Array, first: State) -> _Record:
+        carry = first, jnp.zeros_like(first.theta)
+        (last, far), trail = jax.lax.scan(functools.partial(step, alpha), carry, length=steps)
+        return _Record(alpha, first.theta, last, far, *trail)
+
+    return _for_each(alphas, run)(alphas, first)
+
+
+def _is_about_to_overflow(method: Method, bowl: Bowl, alpha: Array, state: State) -> Array:
+    """Stop short of ∞, because 0 · ∞ in one run would spoil the gradients of all the others."""
+    growth = stop_gradient(alpha * bowl.curvature)
+    near_limit = state.cost * growth**4 > jnp.finfo(alpha.dtype).max ** 0.9
+    return method.plain & (growth > 2) & (state.steps > 0) & near_limit
+
+
+@quick_jit("shape")
+def _sweep(task: _Task, bowl: Bowl, records: _Record, shape: tuple[int, ...]) -> Sweep:
+    runs = jax.vmap(lambda record: _run(task, bowl, record, shape))(records)
     diverged = runs.status == int(Status.DIVERGED)
-    best = alphas[best_run(diverged, runs.steps_to_converge, runs.costs[:, -1])]
+    best = runs.alpha[best_run(diverged, runs.steps_to_converge, runs.costs[:, -1])]
     return Sweep(
-        alphas=alphas,
-        thetas=runs.theta.reshape(-1, *shape),
+        alphas=runs.alpha,
+        thetas=runs.theta,
         costs=runs.costs,
         status=runs.status,
         steps_to_converge=runs.steps_to_converge,
         best_alpha=jnp.where(diverged.all(), jnp.nan, best),
-        largest_stable_alpha=limit,
-        paths=None if runs.path is None else runs.path.reshape(len(alphas), -1, *shape),
+        largest_stable_alpha=2 / bowl.curvature,
+        paths=runs.path,
     )
 
 
-def _bowl(task: _Task) -> Bowl:
-    return measure_bowl(*stop_gradient((task.equivalent, task.objective)), task.varying)
-
-
-def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int, path: bool) -> Run:
-    objective, method = task.objective, task.method
-    batched = method.batch_size is not None
-
-    def remaining(theta: Array, gradient: Array) -> Array:
-        return bowl.gradient(*stop_gradient((objective, theta, gradient)))
-
-    def about_to_overflow(state: State) -> Array:
-        """Stop short of ∞, because 0 · ∞ in one run would spoil the gradients of all the others."""
-        growth = stop_gradient(alpha * bowl.curvature)
-        near_limit = state.cost * growth**4 > jnp.finfo(alpha.dtype).max ** 0.9
-        return method.plain & (growth > 2) & (state.steps > 0) & near_limit
-
-    def recorded_step(carry: tuple[State, Array], _: None) -> tuple[Any, Any]:
-        state, last_far = carry
-        halted = about_to_overflow(state)
-        after, cost, gradient = loop.step(objective, method, jnp.where(halted, 0, alpha), state)
-        cost, gradient = jnp.where(halted, jnp.inf, cost), remaining(state.theta, gradient)
-        distance = jnp.full_like(cost, jnp.inf) if batched else bowl.estimate(gradient)
-        last_far = jnp.where(distance > 1, gradient, last_far)
-        return (after, last_far), (cost, distance, state.theta if path else None)
-
-    if state is None:
-        first = loop.start(method, alpha, objective.feasible(task.theta))
-    else:
-        state = state._replace(theta=objective.feasible(state.theta))
-        first = loop.resume(objective, method, alpha, state)
-    carry = first, jnp.zeros_like(first.theta)
-    (last, last_far), (costs, distances, thetas) = jax.lax.scan(recorded_step, carry, length=steps)
+@quick_jit("shape")
+def _run(task: _Task, bowl: Bowl, record: _Record, shape: tuple[int, ...]) -> Run:
+    """Complete a run's record with its end, and judge it."""
+    (objective, method), (alpha, first, last, last_far, costs, distances, thetas) = task[:2], record
     smooth, gradient = jax.value_and_grad(objective.smooth)(last.theta)
     cost = smooth + objective.penalty.l1_term(last.theta[1:])
-    costs = jnp.append(costs, jnp.where(about_to_overflow(last), jnp.inf, cost))
-    if batched:
-        costs = costs.at[0].set(objective(first.theta))
+    halted = _is_about_to_overflow(method, bowl, alpha, last)
+    costs = jnp.append(costs, jnp.where(halted, jnp.inf, cost))
+    if method.batch_size:
+        costs = costs.at[0].set(objective(first))
 
     allowed = stiffness(*stop_gradient((objective, last.theta)))
-    gradient = remaining(last.theta, gradient)
-    of_average = remaining(last.average, jax.grad(objective.smooth)(last.average))
+    gradient = bowl.gradient(objective, last.theta, gradient)
+    of_average = bowl.gradient(objective, last.average, jax.grad(objective.smooth)(last.average))
     distance, average_distance = bowl.distance(gradient, allowed), bowl.estimate(of_average)
-    if bowl.span is None:  # estimates are corrected by a gradient that is measured both ways
-        distances *= jnp.fmax(bowl.distance(last_far) / bowl.estimate(last_far), 0)
+    if bowl.is_sparse:  # estimates are corrected by a gradient that is measured both ways
+        distances *= jnp.where(last_far.any(), bowl.distance(last_far) / bowl.estimate(last_far), 1)
         average_distance *= distance / bowl.estimate(gradient)
-    has_limit = method.plain and objective.loss is None and not batched
+    has_limit = method.plain and objective.loss is None and not method.batch_size
     status = status_of(
         last,
         cost=costs[-1],
@@ -318,14 +351,16 @@ def _run(task: _Task, bowl: Bowl, alpha: Array, state: State | None, steps: int,
         unstable=(alpha * bowl.curvature > 2) | (alpha < 0) if has_limit else None,
     )
     near = jnp.append(distances, distance) <= allowed
-    arrival = jnp.max(jnp.where(near, 0, jnp.arange(1, steps + 2, dtype=jnp.int32)))
+    arrival = jnp.max(jnp.where(near, 0, jnp.arange(1, len(near) + 1, dtype=jnp.int32)))
+    if thetas is not None:
+        thetas = jnp.concatenate([thetas, last.theta[None]]).reshape(-1, *shape)
     return Run(
-        theta=last.theta,
+        theta=last.theta.reshape(shape),
         costs=costs,
         status=status,
         steps_to_converge=jnp.where(status == int(Status.CONVERGED), arrival, -1),
         alpha=alpha,
         largest_stable_alpha=2 / bowl.curvature,
         state=last,
-        path=None if thetas is None else jnp.concatenate([thetas, last.theta[None]]),
+        path=thetas,
     )

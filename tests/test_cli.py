@@ -64,7 +64,9 @@ def test_huber_and_a_quantile(cli, write, tmp_path):
 
 def test_the_course_exercise(cli, data):
     _, output, notes = cli("fit", data / "course/ex1data2.txt", "--target", "x3")
-    assert all(text in output for text in ("89597.9095", "139.210674", "-8738.01911", "converged"))
+    assert all(text in output for text in (" 89598 ", " 139.2 ", " -8738 ", "converged"))
+    output = cli("fit", data / "course/ex1data2.txt", "--target", "x3", "--json")[1]
+    assert all(text in output for text in ("89597.9095", "139.210674", "-8738.01911"))
     assert "no header" in notes
 
 
@@ -316,3 +318,21 @@ def test_progress_on_a_terminal_and_ctrl_c(write):
         process.send_signal(signal.SIGINT)
         assert process.wait(timeout=60) == 130
     assert b"Traceback" not in os.read(ours, 1 << 16)
+
+
+def test_a_table_to_take_away_a_score_and_ids_carried_through(cli, write, tmp_path):
+    ids = ["007", "=1+1", "a,b", "12345678901234567890", "-5"]
+    table = pd.DataFrame({"a": X[:, 0], "y": abs(Y), "id": ids * 12, "code": ["007", "1.50"] * 30})
+    path, saved, out = write(table.to_csv(index=False)), tmp_path / "m", tmp_path / "out.csv"
+    arguments = "--target", "log(y)", "--feature", "a", "--cluster", "id"
+    assert "clustered error" in cli("fit", path, *arguments, "--save", saved, "--table", out)[1]
+    model = lj.load(saved)
+    assert_allclose(pd.read_csv(out)["stderr"], model.stderr, 1e-14)
+    assert json.loads(cli("evaluate", saved, path, "--json")[1])["r2"] == pytest.approx(model.r2)
+    assert "log(y)" in cli("evaluate", saved, path)[1]
+    notes = cli("predict", saved, path, "--keep", "ID", "--keep", "code", "--output", out)[2]
+    assert "of log(y), not of y" in notes
+    written = pd.read_csv(out, dtype={"ID": str, "code": str})
+    assert list(written["ID"][:5]) == ["007", "'=1+1", *ids[2:]]
+    assert list(written["code"]) == list(table["code"])
+    assert_allclose(written["prediction"], model.theta[0] + model.theta[1] * X[:, 0])

@@ -73,27 +73,38 @@ def fit(
     robust: Annotated[
         bool, Option("--robust", help="Allow unequal variances (HC3 errors).")
     ] = False,
+    cluster: Annotated[
+        list[str] | None,
+        Option(metavar="COL", help="Cluster the errors by this column, or by two."),
+    ] = None,
+    lags: Annotated[
+        int | None,
+        Option(metavar="N", help="Allow for correlation over N rows (Newey-West errors)."),
+    ] = None,
     by: Annotated[str | None, Option(metavar="COL", help="Fit each group of rows.")] = None,
     level: options.Level = 0.95,
     save: Annotated[str | None, Option(metavar="MODEL", help="Save the model as JSON.")] = None,
     report: Annotated[str | None, Option(metavar="HTML", help="Write a page with plots.")] = None,
+    table: Annotated[str | None, Option(metavar="CSV", help="Write the coefficients here.")] = None,
     json: options.Json = False,
     solver: SolverOptions,
     reading: ReadingOptions,
 ) -> None:
     """Fit a model to a table, and print its coefficients."""
     runtime.start_jax()
-    console.check_outputs([save, report], files)
+    console.check_outputs([save, report, table], files)
+    _check_csv_name(table)
     from linreg_jax.cli import fitting
 
-    keywords = {"degree": degree, "intercept": intercept, "l1": l1, "l2": l2, "robust": robust}
-    keywords |= columns.keywords(reading) | {"solver": solver.solver()}
+    keywords = columns.keywords(reading) | {"degree": degree, "intercept": intercept}
+    keywords |= {"l1": l1, "l2": l2, "solver": solver.solver()}
+    keywords |= {"robust": robust, "cluster": cluster, "lags": lags}
     if by is None:
-        fitting.fit(files, columns.y, keywords, level, save, report, json)
+        fitting.fit(files, columns.y, keywords, level, save, report, table, json)
     elif save or report:
-        raise ValueError("--save and --report take one model, and --by fits many. Use --json.")
+        raise ValueError("--save and --report take one model, and --by fits many. Use --table.")
     else:
-        fitting.fit_groups(files, columns.y, by, keywords, level, json)
+        fitting.fit_groups(files, columns.y, by, keywords, level, table, json)
 
 
 @app.command()
@@ -178,16 +189,41 @@ def predict(
         Option(help="Add bounds for a new observation, or for the mean."),
     ] = None,
     level: options.Level = 0.95,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="COL", help="Copy this column, such as an id, to the output."),
+    ] = None,
     reading: ReadingOptions,
 ) -> None:
     """Predict each row of a table with a saved model, as CSV."""
     console.check_outputs([output], [model, *files])
-    if output and output.lower().endswith((".xlsx", ".parquet", ".gz")):
-        raise ValueError(f"Predictions are written as plain CSV, so {output} would be misnamed.")
+    _check_csv_name(output)
     runtime.use_cpu_only()
     from linreg_jax.cli import predicting
 
-    predicting.predict(model, files, reading.reading(), interval and interval.value, level, output)
+    kind, kept = interval and interval.value, list(dict.fromkeys(keep or ()))
+    predicting.predict(model, files, reading.reading(), kind, level, kept, output)
+
+
+@app.command()
+@with_groups
+def evaluate(
+    model: Annotated[str, Argument(help="A model from fit --save.")],
+    files: options.Files,
+    *,
+    json: options.Json = False,
+    reading: ReadingOptions,
+) -> None:
+    """Score a saved model on a table that holds its target."""
+    runtime.use_cpu_only()
+    from linreg_jax.cli import predicting
+
+    predicting.evaluate(model, files, reading.reading(), json)
+
+
+def _check_csv_name(path: str | None) -> None:
+    if path and path.lower().endswith((".xlsx", ".parquet", ".gz")):
+        raise ValueError(f"This is written as plain CSV, so {path} would be misnamed.")
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ def fit(
     level: float,
     save: str | None,
     report: str | None,
+    table: str | None,
     as_json: bool,
 ) -> None:
     check_level(level)
@@ -40,6 +41,7 @@ def fit(
                     file.write(html.encode())
         if save:
             model.save(save)
+        _write_table(model, level, table)
     console.note(dict.fromkeys([*map(printable, model.notes), *cautions]))
     if as_json:
         console.show_json(_described(model, level))
@@ -47,18 +49,37 @@ def fit(
         console.show(model.summary(level))
 
 
+def _write_table(fitted: Any, level: float, path: str | None) -> None:
+    if path and console.speaks:
+        from linreg_jax.cli import tables
+
+        tables.write(fitted.table(level), path)
+
+
 def _described(model: lj.Model, level: float) -> dict[str, Any]:
     def by_name(values: Any) -> dict[str, Any] | None:
         return None if values is None else dict(zip(model.names, values, strict=True))
 
     history = model.history
-    figures = ("rows", "r2", "adjusted_r2", "residual_sd", "f", "f_p", "why_no_uncertainty")
+    figures = (
+        "rows",
+        "dof",
+        "r2",
+        "adjusted_r2",
+        "within_r2",
+        "residual_sd",
+        "f",
+        "f_p",
+        "aic",
+        "bic",
+    )
     return {
         "targets": model.targets,
         "coefficients": by_name(model.theta),
         **{name: by_name(getattr(model, name)) for name in ("stderr", "t", "p")},
         "confidence_intervals": by_name(model.confidence_intervals(level)),
-        **{name: getattr(model, name) for name in figures},
+        **{name: getattr(model, name) for name in (*figures, "why_no_uncertainty")},
+        "errors": model.uncertainty and model.uncertainty.kind,
         "loss": loss_to_json(model.loss),
         "descent": history
         and {
@@ -75,11 +96,18 @@ def _described(model: lj.Model, level: float) -> dict[str, Any]:
 
 
 def fit_groups(
-    files: list[str], y: Any, by: str, keywords: dict[str, Any], level: float, as_json: bool
+    files: list[str],
+    y: Any,
+    by: str,
+    keywords: dict[str, Any],
+    level: float,
+    table: str | None,
+    as_json: bool,
 ) -> None:
     check_level(level)
     with console.working() as cautions:
         models = lj.fit_groups(with_pipes_kept(files), y, by=by, **keywords)
+        _write_table(models, level, table)
     console.note(dict.fromkeys([*map(printable, models.notes), *cautions]))
     if as_json:
         (name, labels), *others = models.table(level).items()

@@ -1,20 +1,16 @@
-"""The work of `predict`."""
+"""The work of `predict` and `evaluate`, which use a saved model."""
 
 import contextlib
-import csv
-import io
 import sys
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.csv
-
 import linreg_jax as lj
-from linreg_jax.cli import console
+from linreg_jax.cli import console, tables
+from linreg_jax.data.messages import counted
 from linreg_jax.data.notes import printable
 from linreg_jax.data.output import replacing
 from linreg_jax.data.pipeline import overlapped
+from linreg_jax.fitting.summary import Section, TextTable, number
 
 
 def predict(
@@ -23,33 +19,40 @@ def predict(
     reading: lj.Reading,
     interval: Any,
     level: float,
+    keep: list[str],
     output: str | None,
 ) -> None:
     model = lj.load(saved)
     predictor = model.predictor(interval, level)
     kinds = ["prediction", "lower", "upper"] if interval else ["prediction"]
-    # A name that starts with our own word cannot be taken for a formula by a spreadsheet.
     suffixes = [""] if len(model.targets) == 1 else [f" {printable(t)}" for t in model.targets]
-    heading = io.StringIO()
-    writer = csv.writer(
-        heading, lineterminator="\n", quoting=csv.QUOTE_ALL if suffixes[0] else csv.QUOTE_MINIMAL
-    )
-    writer.writerow(kind + suffix for kind in kinds for suffix in suffixes)
+    heading = tables.heading([*keep, *(kind + suffix for kind in kinds for suffix in suffixes)])
+
+    def as_csv(batch: tuple[Any, list[Any]]) -> bytes:
+        results, kept = batch
+        return tables.lines([*kept, *(column for kind in results for column in kind.T)])
 
     destination = replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer)
     with console.working() if output else contextlib.nullcontext(), destination as file:
-        blocks = overlapped(_as_csv, predictor.batches(files, reading), workers=1)
-        file.write(heading.getvalue().encode() + next(blocks, b""))
+        blocks = overlapped(as_csv, predictor.batches_beside(files, reading, keep), workers=1)
+        file.write(heading + next(blocks, b""))
         file.writelines(blocks)
         file.flush()
-    console.note([*predictor.notes.decisions, *predictor.notes.cautions])
+    console.note(
+        [*predictor.notes.decisions, *predictor.notes.cautions, *predictor.about_targets()]
+    )
 
 
-def _as_csv(results: np.ndarray) -> bytes:
-    columns = [pa.array(column, mask=np.isnan(column)) for kind in results for column in kind.T]
-    sink = io.BytesIO()
-    table = pa.table(columns, names=list(map(str, range(len(columns)))))
-    pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(include_header=False))
-    if len(columns) == 1 and columns[0].null_count:  # readers skip a line with nothing on it
-        return b"".join((line or b'""') + b"\n" for line in sink.getvalue().splitlines())
-    return sink.getvalue()
+def evaluate(saved: str, files: list[str], reading: lj.Reading, as_json: bool) -> None:
+    model = lj.load(saved)
+    with console.working() as cautions:
+        scores = model.evaluate(files, reading=reading)
+    console.note(cautions)
+    if as_json:
+        return console.show_json({"targets": model.targets, **scores})
+    figures = zip(*(scores[name].reshape(-1) for name in ("rmse", "mae", "r2")), strict=True)
+    rows = [
+        [t, *(number(v, 6) for v in own)] for t, own in zip(model.targets, figures, strict=True)
+    ]
+    title = f"Scored on {counted(scores['rows'], 'row')}"
+    console.show(TextTable.of([Section(title, [["target", "RMSE", "MAE", "R²"], *rows], [])]))

@@ -10,6 +10,7 @@ import numpy as np
 from linreg_jax.data.cells.column import Cells
 from linreg_jax.data.chunks import Encoded
 from linreg_jax.data.encoder import Encoder, any_of
+from linreg_jax.data.expressions import clean_name
 from linreg_jax.data.fragment import Batch
 from linreg_jax.data.messages import counted, quoted, tallied
 from linreg_jax.data.options import Reading
@@ -20,13 +21,17 @@ from linreg_jax.data.schema import Schema, gap_indicator
 class Inputs:
     """Finds a schema's columns by name, and keeps notes on rows that the model cannot vouch for."""
 
-    def __init__(self, sources: Sequence[Any], schema: Schema, reading: Reading) -> None:
+    def __init__(
+        self, sources: Sequence[Any], schema: Schema, reading: Reading, keep: Sequence[str] = ()
+    ) -> None:
         if reading.dates:
             columns = (dataclasses.replace(c, date_order=reading.dates) for c in schema.columns)
             schema = dataclasses.replace(schema, columns=tuple(columns))
         self._schema, self._encoder = schema, Encoder(schema)
         reading = reading.also_missing(schema.na)
-        self._reader = Reader(sources, reading, self._encoder.selection.names, fitted=schema)
+        self._keep, selection = list(map(clean_name, keep)), self._encoder.selection
+        self._selection = selection._replace(verbatim=self._keep)
+        self._reader = Reader(sources, reading, [*selection.names, *self._keep], fitted=schema)
         self._incomplete = 0
         self._far: Counter[str] = Counter()
         self._first_far: dict[str, tuple[Batch, int, float]] = {}
@@ -34,11 +39,13 @@ class Inputs:
         self._unseen: Counter[str] = Counter()
         self._first_unseen: dict[str, tuple[Batch, int, str]] = {}
 
-    def __iter__(self) -> Iterator[Encoded]:
+    def __iter__(self) -> Iterator[tuple[Encoded, list[Any]]]:
+        """Give each batch, and the cells of the columns to keep."""
+
         def encoded(batch: Batch, cells: dict[str, Cells]) -> tuple[Batch, Encoded]:
             return batch, self._encoder.encode(batch, cells)
 
-        for batch, rows in self._reader.read(self._encoder.selection, encoded):
+        for batch, rows in self._reader.read(self._selection, encoded):
             has_new_level = any_of((unseen.rows for unseen in rows.unseen.values()), batch.size)
             self._incomplete += int((~rows.complete & ~has_new_level).sum())
             for name, unseen in rows.unseen.items():
@@ -46,7 +53,7 @@ class Inputs:
                 self._first_unseen.setdefault(name, (batch, unseen.first, unseen.text))
             self._filled.update(rows.filled)
             self._find_far(batch, rows)
-            yield rows
+            yield rows, [batch.columns[name] for name in self._keep]
 
     def _find_far(self, batch: Batch, rows: Encoded) -> None:
         """Count values that lie beyond the fitted range by more than half its width."""

@@ -37,6 +37,8 @@ class Selection(NamedTuple):
     """Those that are wanted as one sparse matrix, from a fragment that holds them so."""
     allowed: Collection[str] | None = None
     """A fragment with any other column is refused as one that does not belong."""
+    verbatim: Sequence[str] = ()
+    """More columns, which the batch is to hold but which are not read as cells."""
 
 
 class Reader:
@@ -124,7 +126,9 @@ class Reader:
     def _batches(self, selection: Selection) -> Iterator[tuple[Batch, CellReader, list[str]]]:
         for number in range(len(self.sources)):
             fragment, start = self.fragment(number), 0
-            own = _match_columns(fragment, selection.names, selection.allowed)
+            own = _match_columns(
+                fragment, [*selection.names, *selection.verbatim], selection.allowed
+            )
             matrix = self._sparse_matrix(fragment, [own[name] for name in selection.sparse])
             for name in () if matrix is None else selection.sparse:
                 del own[name]

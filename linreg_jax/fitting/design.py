@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import numbers
 from collections import Counter
 from typing import Any, Literal, TypeAlias
 
@@ -14,6 +15,8 @@ from linreg_jax.core.moments import Moments, block_moments
 from linreg_jax.core.passes import Pass
 from linreg_jax.core.sparse import Split, dense
 from linreg_jax.core.twofloat import power_of_two
+from linreg_jax.data.expressions import find_column
+from linreg_jax.data.messages import listed, quoted
 from linreg_jax.data.schema import Schema
 from linreg_jax.data.terms import Term
 
@@ -69,6 +72,23 @@ class Design:
             else:
                 names.append(of_term(term)[within])
         return names
+
+    def columns_named(self, name: str | int, user: str) -> slice:
+        """Find a term, all the columns of a feature, or the column with this number."""
+        count, features = self.basis.terms.count, [feature.name for feature in self.schema.features]
+        if not isinstance(name, str):
+            if not (isinstance(name, numbers.Integral) and 0 <= name < count):
+                raise ValueError(f"{user} has {name!r}, but columns count from 0 to {count - 1}.")
+            return slice(name, name + 1)
+        if feature := find_column(name, features):
+            return slice(*self.schema.starts[features.index(feature) :][:2])
+        if name not in self.names[1:]:
+            choices = features if len(features) > 1 else self.names[1:]
+            raise ValueError(
+                f"{user} names {quoted(name)}, which is not a feature. "
+                f"Choose from {listed(choices)}."
+            )
+        return slice(place := self.names.index(name, 1) - 1, place + 1)
 
     def expand(self, x: Any) -> Any:
         """Give the design's columns, and after them any absorbed indicators."""

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
+from linreg_jax.core.features import MAX_COLUMNS
 from linreg_jax.core.losses import Huber, Quantile
 from linreg_jax.core.moments import Moments
 from linreg_jax.fitting.design import Design
@@ -27,6 +29,14 @@ class AbsorbedEffects(NamedTuple):
     rank: int
     """How many of them the rows determine."""
     within_r2: np.ndarray
+
+
+class FTest(NamedTuple):
+    """The test that some coefficients are all 0."""
+
+    f: Any
+    p: Any
+    dof: tuple[int, int]
 
 
 class LevelEffects(dict[str, Any]):
@@ -73,6 +83,9 @@ class Estimates:
     moments: Moments | None = None
     """The data's moments, to add more to. They are not saved, nor formed for wide data."""
     _effects: AbsorbedEffects | None = None
+    _weight: float = math.nan
+    _log_weight: float = math.nan
+    """The sums of the weights and of their logarithms."""
 
     def _shaped(self, by_target: np.ndarray) -> Any:
         return by_target[..., 0][()] if self.design.one_target else by_target
@@ -141,6 +154,11 @@ class Estimates:
         with np.errstate(divide="ignore", invalid="ignore"):
             return None if self.uncertainty is None else self._tested(self.theta / self.stderr)
 
+    @property
+    def test_dof(self) -> int:
+        """The degrees of freedom of t and F: one less than the clusters, or else `dof`."""
+        return (self.uncertainty and self.uncertainty.dof) or self.dof
+
     def _tested(self, statistic: Any) -> Any:
         assert self.uncertainty is not None
         return np.where(self._shaped(self.uncertainty.exact), np.nan, statistic)[()]
@@ -148,7 +166,7 @@ class Estimates:
     @property
     def p(self) -> Any:
         """Two-sided p-values, from Student's t."""
-        return None if self.uncertainty is None else 2 * special.stdtr(self.dof, -abs(self.t))
+        return None if self.uncertainty is None else 2 * special.stdtr(self.test_dof, -abs(self.t))
 
     @property
     def f(self) -> Any:
@@ -158,7 +176,93 @@ class Estimates:
     @property
     def f_p(self) -> Any:
         slopes = self.estimated_slopes
-        return None if self.uncertainty is None else special.fdtrc(slopes, self.dof, self.f)
+        return None if self.uncertainty is None else special.fdtrc(slopes, self.test_dof, self.f)
+
+    def test(self, *names: Any) -> FTest:
+        """Test whether some features or terms, such as all levels of a category, are all 0."""
+        if self.uncertainty is None:
+            raise ValueError(f"This model has no tests: {self.why_no_uncertainty}.")
+        is_tested = np.zeros(len(self._theta), bool)
+        for name in (n for own in names for n in (own if isinstance(own, list | tuple) else [own])):
+            columns = self.design.columns_named(name, "The test") if name != "intercept" else None
+            is_tested[
+                slice(1) if columns is None else slice(columns.start + 1, columns.stop + 1)
+            ] = True
+        if not is_tested.any():
+            raise ValueError('Name what to test, as in test("region").')
+        f, count = self.uncertainty.f_of(self._theta, np.flatnonzero(is_tested), self.design.basis)
+        f = self._tested(self._shaped(f))
+        return FTest(f, special.fdtrc(count, self.test_dof, f), (count, self.test_dof))
+
+    @property
+    def covariance(self) -> np.ndarray | None:
+        """That of θ, with NaN for an entry that has no standard error."""
+        if (errors := self.uncertainty) is None:
+            return None
+        if len(self._theta) > MAX_COLUMNS + 1:
+            raise ValueError(
+                f"A covariance is formed for up to {MAX_COLUMNS:,} terms. Use stderr or test()."
+            )
+        each = [s**2 * errors.of(t, self.design.basis).dense() for t, s in enumerate(errors.scale)]
+        unknown = 0 * errors.stderr(self.design.basis)
+        return self._shaped(np.stack(each, axis=-1) + unknown + unknown[:, None])
+
+    @property
+    def _classical(self) -> Uncertainty | None:
+        errors = self.uncertainty
+        return errors if errors is None or errors.kind == "classical" else errors.classical
+
+    @property
+    def vif(self) -> np.ndarray | None:
+        """By how much the other columns inflate each entry's variance. The intercept has NaN."""
+        if self._classical is None:
+            return None
+        covariance, factors = (
+            self._classical.of(0, self.design.basis),
+            np.full(len(self._theta), np.nan),
+        )
+        slopes = 1 + np.flatnonzero(covariance.deviations[1:] > 0)
+        factors[slopes] = covariance.among(slopes).inflation()
+        return factors
+
+    @property
+    def aic(self) -> Any:
+        return self._criterion(2)
+
+    @property
+    def bic(self) -> Any:
+        return self._criterion(math.log(self.rows))
+
+    def _criterion(self, price: float) -> Any:
+        """Give −2 · the log-likelihood under normal noise, and a price for each coefficient."""
+        if self.uncertainty is None or self.loss is not None or math.isnan(self._log_weight):
+            return None
+        variance = self.residual_sd**2 * self.dof / self.rows * self._weight / self.rows
+        with np.errstate(divide="ignore"):
+            misfit = self.rows * (np.log(2 * np.pi * variance) + 1) - self._log_weight
+        return misfit + price * (self.rows - self.dof)
+
+    def table(self, level: float = 0.95) -> dict[str, Any]:
+        """Give a row for each term, as a dict of columns that pandas and Polars take."""
+        terms, k, bounds = (
+            slice(not self.has_intercept, None),
+            len(self.targets),
+            self.confidence_intervals(level),
+        )
+        figures = {"coefficient": self.theta, "stderr": self.stderr, "t": self.t, "p": self.p}
+        figures |= {
+            name: None if bounds is None else bounds[..., side]
+            for side, name in enumerate(["lower", "upper"])
+        }
+        names = self.design.names[terms]
+        table: dict[str, Any] = (
+            {} if self.design.one_target else {"target": [t for t in self.targets for _ in names]}
+        )
+        table["term"] = names * k
+        for name, values in figures.items():
+            values = self._theta * np.nan if values is None else values.reshape(-1, k)
+            table[name] = values[terms].T.ravel()
+        return table
 
     def confidence_intervals(self, level: float = 0.95) -> np.ndarray | None:
         """Give each coefficient's lower and upper bound, along the last axis."""
@@ -168,4 +272,4 @@ class Estimates:
         return np.stack([self.theta - margin, self.theta + margin], axis=-1)
 
     def _quantile(self, level: float) -> float:
-        return special.stdtrit(self.dof, (1 + check_level(level)) / 2)
+        return special.stdtrit(self.test_dof, (1 + check_level(level)) / 2)

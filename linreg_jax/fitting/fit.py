@@ -17,7 +17,8 @@ from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.penalties import Penalties
 from linreg_jax.solvers.options import Descent, Exact
 from linreg_jax.sources import shuffling
-from linreg_jax.sources.opening import Data, DataOptions, open_source
+from linreg_jax.sources.keys import as_keys
+from linreg_jax.sources.opening import Data, DataOptions, open_source, table_parts
 from linreg_jax.sources.source import Source
 
 
@@ -34,6 +35,8 @@ def fit(
     bounds: Any = None,
     solver: Descent | Exact | None = None,
     robust: bool | str = False,
+    cluster: Any = None,
+    lags: int | None = None,
     **options: Unpack[DataOptions],
 ) -> Model:
     """Fit a linear model, by default by gradient descent that needs no tuning.
@@ -52,6 +55,8 @@ def fit(
             data's units. None is no bound.
         solver: `Descent(...)`, which also takes another loss, or `Exact()`.
         robust: True, or "HC0" to "HC3", for standard errors that allow unequal variances.
+        cluster: One or two columns, or arrays of labels, within which the noise may be correlated.
+        lags: For Newey and West's errors, over how many rows in their order it may be.
         **options: `weights`, and for a table `features`, `categorical`, `baseline`, `absorb`,
             `drop` and `reading`.
 
@@ -60,8 +65,11 @@ def fit(
     ([1.0, 2.0], [21.0])
     """
     penalties = Penalties.checked(l1, l2, standardize, unpenalized, bounds)
-    settings = Settings.checked(intercept, penalties, solver, robust)
-    source = open_source(x, y, options, settings.intercept)
+    keys = as_keys(cluster, table_parts(x) is not None)
+    settings = Settings.checked(intercept, penalties, solver, robust, len(keys), lags)
+    source = open_source(x, y, options, settings.intercept, keys=keys)
+    if lags is not None:
+        source.require_passes("Errors that allow for lags need")
     if isinstance(settings.solver, Descent) and settings.solver.batch_size is not None:
         shuffling.check_can_shuffle(source)
     while (outcome := _attempt(settings, source, degree)) is None:
@@ -71,7 +79,7 @@ def fit(
     notes.decisions += _about_bounds(penalties, outcome)
     notes.cautions += outcome.notes.cautions
     warn(notes.cautions)
-    return model_of(settings, outcome._replace(notes=notes), source.device_name)
+    return _model(settings, outcome._replace(notes=notes), source)
 
 
 def _attempt(settings: Settings, source: Source, degree: int) -> Outcome | None:
@@ -109,7 +117,7 @@ def _about_bounds(penalties: Penalties, outcome: Outcome) -> list[str]:
     return [f"At a bound: {names}." if len(held) else "No coefficient is at a bound."]
 
 
-def model_of(settings: Settings, outcome: Outcome, device: str) -> Model:
+def _model(settings: Settings, outcome: Outcome, source: Source) -> Model:
     uncertainty = outcome.uncertainty
     return Model(
         design=outcome.design,
@@ -129,6 +137,8 @@ def model_of(settings: Settings, outcome: Outcome, device: str) -> Model:
         why_no_uncertainty=uncertainty if isinstance(uncertainty, str) else None,
         history=outcome.history,
         notes=(*outcome.notes.decisions, *outcome.notes.cautions),
-        device=device,
+        device=source.device_name,
+        _weight=outcome.weight,
+        _log_weight=source.log_weight(),
         moments=outcome.moments,
     )

@@ -1,12 +1,14 @@
-"""The covariance of the coefficients, classical or robust to heteroskedasticity."""
+"""The covariance of the coefficients, classical or from a sandwich."""
 
 import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from linreg_jax.core.arrays import EPS
 from linreg_jax.core.features import Basis
 from linreg_jax.core.sparse import is_sparse
+from linreg_jax.fitting.covariance import Covariance
 from linreg_jax.solvers.factor import Factor
 
 ROBUST = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
@@ -32,62 +34,49 @@ class Uncertainty:
     """The diagonal for each root. NaN marks a variance that is not known."""
     subtracted: int = 0
     """So many of a root's last columns count negatively."""
+    dof: int | None = None
+    """The degrees of freedom of its tests, where they are not those of the residuals."""
+    remark: str = ""
+    classical: "Uncertainty | None" = None
+    """Beside other errors, those for one variance, from which come leverage and inflation."""
+
+    def of(self, target: int, basis: Basis) -> Covariance:
+        """Give one target's covariance of the plain coefficients, before its scale."""
+        root = basis.to_plain(self.roots[shared := target % len(self.roots)])
+        return Covariance(
+            root, self._signs, np.zeros(len(root)) if self.own is None else self.own[shared]
+        )
 
     @property
     def _signs(self) -> np.ndarray:
         return np.where(np.arange(self.roots.shape[2])[::-1] < self.subtracted, -1.0, 1.0)
 
     def stderr(self, basis: Basis) -> np.ndarray:
-        if self.own is None:
-            roots = [basis.to_plain(root) for root in self.roots]
-            sizes = np.array([np.hypot.reduce(root, axis=1, initial=0) for root in roots]).T
-        else:
-            sizes = np.sqrt(np.maximum(self.roots**2 @ self._signs + self.own, 0)).T
+        sizes = np.array([self.of(t, basis).deviations for t in range(len(self.roots))]).T
         return np.where(sizes > 0, sizes * self.scale, np.nan)
 
     def of_mean(self, x: Any) -> np.ndarray:
         """Give the standard error of the predicted mean, for rows of the design."""
+        return np.sqrt(self.variances_of_mean(x)) * self.scale
+
+    def variances_of_mean(self, x: Any) -> np.ndarray:
         variances = np.array([(root[0] + x @ root[1:]) ** 2 @ self._signs for root in self.roots]).T
         if self.own is not None:
             variances += (
                 self.own[:, 0] + (x.squared() if is_sparse(x) else x**2) @ self.own[:, 1:].T
             )
-        return np.sqrt(np.maximum(variances, 0)) * self.scale
+        return np.maximum(variances, 0)
 
-    def f_of(self, theta: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, int]:
+    def f_of(self, theta: np.ndarray, places: np.ndarray, basis: Basis) -> tuple[np.ndarray, int]:
         """Give each target's F for the test that these entries of θ are 0, and how many count."""
         statistics = []
-        for target, values in enumerate(theta[places].T / self.scale[:, None]):
-            root = self.roots[target % len(self.roots)][places]
-            own = 0 * values if self.own is None else self.own[target % len(self.own)][places]
-            estimated = root.any(axis=1) | (own != 0)
-            wald = _wald(values[estimated], root[estimated], self._signs, own[estimated])
-            statistics.append(wald / count if (count := int(estimated.sum())) else np.nan)
-        return np.array(statistics), count
-
-
-def _wald(values: np.ndarray, root: np.ndarray, signs: np.ndarray, own: np.ndarray) -> float:
-    """Give vᵀ·C⁻¹·v for C = diag(own) + root·diag(signs)·rootᵀ, or NaN if C has no inverse.
-
-    By Woodbury's identity, only the entries with no diagonal need a dense solve.
-    """
-    if not (np.isfinite(own).all() and np.isfinite(values).all()):
-        return np.nan
-    sizes = np.sqrt((root**2).sum(axis=1) + own)
-    values, root, own = values / sizes, root / sizes[:, None], own / sizes**2
-    alone = own > 1e-12
-    if not alone.any() and (signs > 0).all():
-        solution, _, rank, _ = np.linalg.lstsq(root, values)
-        return float(solution @ solution) if rank == len(values) else np.nan
-    scaled, others = root[alone] / own[alone, None], root[~alone]
-    system = np.block(
-        [
-            [np.zeros((len(others),) * 2), others],
-            [others.T, -np.diag(signs) - root[alone].T @ scaled],
-        ]
-    )
-    side = np.append(values[~alone], -values[alone] @ scaled)
-    return float(values[alone] ** 2 @ (1 / own[alone]) + side @ np.linalg.lstsq(system, side)[0])
+        for target, scale in enumerate(self.scale):
+            covariance = self.of(target, basis)
+            estimated = places[covariance.deviations[places] != 0]
+            with np.errstate(all="ignore"):
+                wald = covariance.among(estimated).wald(theta[estimated, target] / scale)
+            statistics.append(wald / len(estimated) if len(estimated) else np.nan)
+        return np.array(statistics), len(estimated)
 
 
 class White(NamedTuple):
@@ -105,21 +94,26 @@ class White(NamedTuple):
         return Uncertainty("classical", self._to_theta()[None], scale, f, np.full(len(f), exact))
 
     def sandwich(
-        self, kind: str, sums: list[dict[str, np.ndarray]], exact: np.ndarray | bool = False
+        self,
+        kind: str,
+        sums: list[dict[str, np.ndarray]],
+        exact: np.ndarray | bool = False,
+        **details: Any,
     ) -> Uncertainty:
         """Give bread⁻¹ · meat · bread⁻¹ for each target. Squared error's bread is the identity."""
         roots, f, used = [], [], slice(1 - self.intercept, None)
         for parts, slopes in zip(sums, self.slopes.T, strict=True):
             values, vectors = np.linalg.eigh(parts["meat"][used, used])
-            root = vectors * np.sqrt(np.maximum(values, 0))
+            root = vectors * np.sqrt(np.where(values > 16 * EPS * values[-1:], values, 0))
             if "bread" in parts:
                 root = np.linalg.solve(parts["bread"][used, used], root)
             roots.append(self._to_theta()[:, used] @ root)
-            of_slopes = root[int(self.intercept) :]
-            wald = slopes @ np.linalg.pinv(of_slopes @ of_slopes.T, hermitian=True) @ slopes
-            f.append(wald / len(slopes) if len(slopes) else np.nan)
+            of_slopes = Covariance(root[int(self.intercept) :], np.ones(len(root)), 0 * slopes)
+            f.append(of_slopes.wald(slopes) / len(slopes) if len(slopes) else np.nan)
+        ones = np.ones(len(f))
+        details["classical"] = self.classical(ones)
         return Uncertainty(
-            kind, np.array(roots), np.ones(len(f)), np.array(f), np.full(len(f), exact)
+            kind, np.array(roots), ones, np.array(f), np.full(len(f), exact), **details
         )
 
     def _to_theta(self) -> np.ndarray:

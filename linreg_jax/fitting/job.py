@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from linreg_jax.core.loop import check_count
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.scaling import needs_ranges
+from linreg_jax.data.messages import option
 from linreg_jax.data.notes import Notes
 from linreg_jax.fitting.design import Design, Powers, pass_for, powers_for
 from linreg_jax.fitting.estimates import AbsorbedEffects
@@ -31,9 +34,21 @@ class Settings:
     penalties: Penalties
     solver: Descent | Exact
     robust: str | None
+    is_clustered: bool = False
+    lags: int | None = None
 
     @classmethod
-    def checked(cls, intercept: Any, penalties: Penalties, solver: Any, robust: Any) -> "Settings":
+    def checked(
+        cls, intercept: Any, penalties: Penalties, solver: Any, robust: Any, keys: int, lags: Any
+    ) -> "Settings":
+        if keys > 2:
+            raise ValueError(f"Errors can be clustered by one key or two, and there are {keys}.")
+        if lags is not None:
+            check_count("lags", lags, least=0)
+        if lags is not None and keys:
+            raise ValueError(
+                f"{option('cluster')} and {option('lags')} are two kinds of errors. Choose one."
+            )
         robust = "HC3" if robust is True else robust or None
         if robust is not None and robust not in ROBUST:
             raise ValueError(f"robust is {robust!r}. Choose from {', '.join(ROBUST)}.")
@@ -42,7 +57,11 @@ class Settings:
             solver.check(penalties.is_smooth)
         elif not isinstance(solver, Exact):
             raise ValueError(f"solver is {solver!r}. Pass Descent() or Exact().")
-        return cls(bool(intercept), penalties, solver, robust)
+        return cls(bool(intercept), penalties, solver, robust, keys > 0, lags)
+
+    @property
+    def rows_are_dependent(self) -> bool:
+        return self.is_clustered or self.lags is not None
 
     @property
     def penalised(self) -> bool:
@@ -85,16 +104,34 @@ class Job:
         spans = self.condensed.spans(self.reduced.factor.columns, needed=by_range)
         return Data(self.source, pass_for(self.design.basis), self.condensed.size, spans)
 
-    def outcome(self, basis_theta: np.ndarray, theta: np.ndarray, *figures: Any) -> "Outcome":
-        """Complete an outcome from θ, the history, R², the residual deviation and the errors."""
+    def outcome(
+        self,
+        basis_theta: np.ndarray,
+        theta: np.ndarray,
+        history: History | None,
+        r2: np.ndarray,
+        residual_sd: np.ndarray,
+        uncertainty: Uncertainty | str,
+    ) -> "Outcome":
         if self.penalties.given.bounds is not None:
             x_mean = self.condensed.x_mean if self.settings.intercept else None
             theta = self.penalties.within_bounds(theta, x_mean)
             basis_theta = np.vstack([theta[0], theta[1:] / self.penalties.units])
-        known = self.condensed.size, self.dof, self.notes, self.reduced.relations
         return Outcome(
-            self.design, basis_theta, theta, *figures, *known, moments=self.condensed.moments
-        )  # type: ignore[call-arg, misc]
+            self.design,
+            basis_theta,
+            theta,
+            history,
+            r2,
+            residual_sd,
+            uncertainty,
+            self.condensed.size,
+            self.dof,
+            self.notes,
+            self.reduced.relations,
+            moments=self.condensed.moments,
+            weight=float(self.condensed.weight),
+        )
 
 
 class Outcome(NamedTuple):
@@ -115,3 +152,5 @@ class Outcome(NamedTuple):
     loss: Any = None
     moments: Moments | None = None
     effects: AbsorbedEffects | None = None
+    weight: float = math.nan
+    """That of all rows together."""

@@ -6,7 +6,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from linreg_jax.core.arrays import EPS, AnyArray, namespace
-from linreg_jax.fitting import findings, inference
+from linreg_jax.fitting import dependence, findings, inference
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import ROBUST, Uncertainty
 from linreg_jax.fitting.job import Job, Outcome, Settings
@@ -76,6 +76,14 @@ def _uncertainty(job: Job, theta: np.ndarray, residual_sd: np.ndarray) -> Uncert
     is_exact = residual_sd <= np.maximum(4 * source.working_eps * size, as_saved)
     job.notes.decisions += findings.about_exact_fits(is_exact, job.design)
     white = inference.White(factor, job.design.basis, job.settings.intercept, factor.target)
+    if job.settings.rows_are_dependent:
+        fit, k = factor.whitener(), len(errors)
+        own = (
+            dataclasses.replace(fit, y_mean=fit.y_mean[[t]], target=fit.target[:, [t]])
+            for t in range(k)
+        )
+        scores = [dependence.scores(job, one, t, _residuals) for t, one in enumerate(own)]
+        return dependence.errors(job, white, [{}] * k, scores, is_exact)
     if kind is None:
         return white.classical(errors, is_exact)
 
@@ -85,6 +93,10 @@ def _uncertainty(job: Job, theta: np.ndarray, residual_sd: np.ndarray) -> Uncert
     sums = [source.fold(job.data.design.into(products)) for products in each]
     job.notes.cautions += findings.about_leverage(sums)
     return white.sandwich(kind, sums, is_exact)
+
+
+def _residuals(rows: Fitted) -> np.ndarray:
+    return rows.y - rows.prediction
 
 
 def robust_products(job: Job, target: int, pooled: float) -> Products:

@@ -32,7 +32,8 @@ def fit(
         return None
     kept, within = taken.source.layout.kept, taken.source
     penalties = settings.penalties.on(taken.design).take(kept, taken.sd)
-    robust = "HC1" if settings.robust in ("HC2", "HC3") and len(categories) > 1 else settings.robust
+    robust = None if settings.rows_are_dependent else settings.robust
+    robust = "HC1" if robust in ("HC2", "HC3") and len(categories) > 1 else robust
     inner_settings = dataclasses.replace(settings, intercept=True, robust=robust)
     if settings.penalised or settings.solver.loss:
         inner = dense_fit.fit(inner_settings, within, taken.condensed, penalties)
@@ -52,7 +53,7 @@ def fit(
     elif isinstance(uncertainty, Uncertainty):
         uncertainty = _uncertainty(taken, job, inner, theta[: n + 1], r2)
     inner.notes.cautions += _about_effects(taken)
-    if robust != settings.robust:
+    if robust and robust != settings.robust:
         inner.notes.decisions.append(
             "The robust errors are HC1, as a row's leverage under several large or absorbed "
             "categories is not known."
@@ -188,29 +189,35 @@ def _uncertainty(
     errors, layout = inner.uncertainty, taken.source.layout
     assert isinstance(errors, Uncertainty)
     is_absorbed = [c.column.name in layout.schema.absorbed for c in layout.categories]
-    if is_absorbed == [False]:
-        errors = _with_levels(taken, job, errors, inner.residual_sd**2 / inner.rows)
-    else:
+    has_level_errors = is_absorbed == [False] and not job.settings.rows_are_dependent
+
+    def spread(errors: Uncertainty) -> Uncertainty:
+        errors = dataclasses.replace(
+            errors, classical=errors.classical and spread(errors.classical)
+        )
+        if has_level_errors:
+            return _with_levels(taken, job, errors, inner.residual_sd**2 / inner.rows)
         roots = np.zeros((len(errors.roots), len(theta), errors.roots.shape[2]))
         roots[:, 1 + layout.kept] = errors.roots[:, 1:]
-        errors = dataclasses.replace(errors, roots=roots)
+        unknown = np.full((len(roots), len(theta)), np.nan)
+        unknown[:, 1 + layout.kept] = 0
+        return dataclasses.replace(errors, roots=roots, own=None if all(is_absorbed) else unknown)
+
+    errors = spread(errors)
     if all(is_absorbed):
         return errors
-    if len(is_absorbed) > 1:
+    if not has_level_errors:
         job.notes.decisions.append(
             f"The levels of {listed([c.column.name for c in layout.categories])} have no standard "
-            "errors, as there are too many of them together."
+            "errors here, as there are too many of them for a dense covariance."
         )
-        unknown = np.full((1, len(theta)), np.nan)
-        unknown[:, 1 + layout.kept] = 0
-        errors = dataclasses.replace(errors, own=unknown.repeat(len(errors.roots), axis=0))
     has_mean = any(category.column.has_baseline for category in layout.categories)
     slopes = inner.rows - inner.dof - has_mean
     if errors.kind == "classical" and not any(is_absorbed):
         with np.errstate(all="ignore"):
             return dataclasses.replace(errors, f=r2 / (1 - r2) * inner.dof / slopes)
     places = np.arange(1, len(theta))
-    return dataclasses.replace(errors, f=errors.f_of(theta, places)[0])
+    return dataclasses.replace(errors, f=errors.f_of(theta, places, taken.design.basis)[0])
 
 
 def _with_levels(taken: Absorbed, job: Job, errors: Uncertainty, pooled: np.ndarray) -> Uncertainty:

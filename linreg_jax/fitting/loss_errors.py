@@ -1,25 +1,28 @@
 """Standard errors under Huber's loss and a quantile's, or the reason why there are none."""
 
 import statistics
+from typing import Any
 
 import numpy as np
 from jax.tree_util import Partial
 
 from linreg_jax.core.arrays import AnyArray, namespace
 from linreg_jax.core.losses import Huber
-from linreg_jax.fitting import findings, inference
+from linreg_jax.fitting import dependence, findings, inference
 from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.fitting.job import Job
 from linreg_jax.solvers.any_loss import Minimum
 from linreg_jax.solvers.huber import least_delta
 from linreg_jax.solvers.near_rows import tie_size
+from linreg_jax.solvers.row_problem import RowProblem
 from linreg_jax.solvers.sandwich import Fitted
 
 
 def huber(job: Job, minima: list[Minimum], white: inference.White) -> Uncertainty | str:
     """Give Huber's own errors, as RLM's H1, or under weights or `robust` a sandwich."""
     rows, scales, sums = job.condensed.size, [], []
-    needs_sandwich = job.settings.robust or minima[0].problem.sample.weights is not None
+    needs_sandwich = job.settings.robust or job.settings.rows_are_dependent
+    needs_sandwich = needs_sandwich or minima[0].problem.sample.weights is not None
     for (theta, *_), problem, point in minima:
         loss = problem.loss
         assert point is not None
@@ -32,8 +35,29 @@ def huber(job: Job, minima: list[Minimum], white: inference.White) -> Uncertaint
         if needs_sandwich:
             weigh = Partial(_huber_parts, loss, point.curvature, point.slope_size**2)
             sums.append(problem.products(problem.whitener(theta), weigh))
+    return (
+        _sandwich(job, minima, white, sums) if needs_sandwich else white.classical(np.array(scales))
+    )
+
+
+def _sandwich(
+    job: Job, minima: list[Minimum], white: inference.White, sums: list[Any]
+) -> Uncertainty:
     job.notes.cautions += findings.about_leverage(sums)
-    return white.sandwich("sandwich", sums) if needs_sandwich else white.classical(np.array(scales))
+    if not job.settings.rows_are_dependent:
+        return white.sandwich("sandwich", sums)
+    scores = [
+        dependence.scores(job, problem.whitener(theta), target, Partial(_slope, problem, theta))
+        for target, ((theta, *_), problem, _) in enumerate(minima)
+    ]
+    return dependence.errors(job, white, sums, scores)
+
+
+def _slope(problem: RowProblem, theta: np.ndarray, rows: Fitted) -> np.ndarray:
+    residuals = rows.prediction - rows.y
+    if isinstance(problem.loss, Huber):
+        return problem.loss.slope(residuals)
+    return (residuals >= -tie_size(problem, theta)) - problem.loss.tau
 
 
 def _huber_parts(loss: Huber, curvature: float, square: float, rows: Fitted) -> dict[str, AnyArray]:
@@ -63,8 +87,7 @@ def quantile(job: Job, minima: list[Minimum], white: inference.White) -> Uncerta
         parts["meat"] = tau * (1 - tau) * parts.get("meat", np.eye(len(parts["bread"])) / rows)
         if not pooled or sums[-1]["ties"] > rows - job.dof + 2 * (rows * tau * (1 - tau)) ** 0.5:
             return "too many rows tie at the quantile, or too few lie near it, to show its density"
-    job.notes.cautions += findings.about_leverage(sums)
-    return white.sandwich("sandwich", sums)
+    return _sandwich(job, minima, white, sums)
 
 
 def _kernel_share(tau: float, rows: int) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from linreg_jax.data.notes import warn
 from linreg_jax.data.options import Reading
-from linreg_jax.fitting import saving
+from linreg_jax.fitting import diagnostics, saving
 from linreg_jax.fitting.estimates import Estimates
 from linreg_jax.fitting.prediction import Interval, Predictions, Predictor
 from linreg_jax.fitting.sample import Sample, draw
@@ -40,7 +40,7 @@ class Model(Estimates):
             )
         if interval == "prediction" and self.uncertainty.kind != "classical":
             raise ValueError(
-                "A prediction interval needs one variance for all rows, which robust errors do not "
+                "A prediction interval needs one variance for all rows, which these errors do not "
                 "assume. Ask for a confidence interval, or fit without robust errors."
             )
         noise = self.residual_sd_by_target if interval == "prediction" else 0.0
@@ -76,8 +76,36 @@ class Model(Estimates):
         """
         predictor = self.predictor(interval, level)
         results = predictor.all(x, reading)
-        warn(predictor.notes.cautions)
+        warn([*predictor.notes.cautions, *predictor.about_targets()])
         return Predictions(*map(self._shaped, results)) if interval else self._shaped(results[0])
+
+    def evaluate(
+        self, x: Data, y: Any = None, *, weights: Any = None, reading: Reading | None = None
+    ) -> dict[str, Any]:
+        """Score the predictions on rows with known targets: "rows", "rmse", "mae" and "r2".
+
+        A table's target and weights are the columns that were fitted, unless they are given.
+        """
+        data = diagnostics.Known(self.predictor(), x, y, weights, reading)
+        rows, *scores = diagnostics.evaluate(data)
+        warn(data.predictor.notes.cautions)
+        return {
+            "rows": rows,
+            **dict(zip(("rmse", "mae", "r2"), map(self._shaped, scores), strict=True)),
+        }
+
+    def influence(
+        self, x: Data, y: Any = None, *, weights: Any = None, reading: Reading | None = None
+    ) -> dict[str, np.ndarray]:
+        """Give each row's "residual", "leverage" and "cooks" distance, in the data's order."""
+        data = diagnostics.Known(self.predictor(), x, y, weights, reading)
+        residual, leverage, cooks = diagnostics.influence(self, data)
+        warn(data.predictor.notes.cautions)
+        return {
+            "residual": self._shaped(residual),
+            "leverage": leverage,
+            "cooks": self._shaped(cooks),
+        }
 
     def sample(
         self, x: Data, y: Any = None, *, rows: int = 2000, reading: Reading | None = None

@@ -53,7 +53,7 @@ class Penalties:
         if self.unpenalized:
             penalised = np.ones((n, 1))
             for name in self.unpenalized:
-                penalised[_columns_named(name, design, "unpenalized")] = 0
+                penalised[design.columns_named(name, "unpenalized")] = 0
             strengths = [penalised * strength for strength in strengths]
         l1, l2 = strengths
         penalty = Penalty(l2, l1 if np.any(l1) else None, self._bounds(design))
@@ -73,7 +73,7 @@ class Penalties:
             return lower, upper
         lower, upper = np.full((n, 1), -np.inf), np.full((n, 1), np.inf)
         for name, (low, high) in self.bounds.items():
-            places = _columns_named(name, design, "bounds")
+            places = design.columns_named(name, "bounds")
             lower[places] = np.maximum(lower[places], low)
             upper[places] = np.minimum(upper[places], high)
         for j in np.flatnonzero(lower > upper)[:1]:
@@ -199,21 +199,3 @@ def _shaped(name: str, values: Any, n: int, k: int) -> Any:
 
 def _broadcasts(size: int, full: int) -> bool:
     return size in (1, full)
-
-
-def _columns_named(name: str | int, design: Design, option: str) -> slice:
-    """Find a term, all the levels of a category, or the column of an array with this number."""
-    schema, count = design.schema, design.basis.terms.count
-    if not isinstance(name, str):
-        if not (isinstance(name, numbers.Integral) and 0 <= name < count):
-            raise ValueError(f"{option} has {name!r}, but the columns count from 0 to {count - 1}.")
-        return slice(name, name + 1)
-    features = [feature.name for feature in schema.features]
-    if name in features:
-        return slice(*schema.starts[features.index(name) :][:2])
-    if name not in design.names[1:]:
-        raise ValueError(
-            f"{option} names {quoted(name)}, which is not a feature. Choose from "
-            f"{listed(features if len(features) > 1 else design.names[1:])}."
-        )
-    return slice(place := design.names.index(name, 1) - 1, place + 1)

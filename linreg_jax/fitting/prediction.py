@@ -1,8 +1,8 @@
 """Predict from arrays and tables, a block at a time."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from linreg_jax.core.sparse import is_sparse, values_in_a_row
 from linreg_jax.data.messages import counted, quoted
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading
+from linreg_jax.data.schema import Schema
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.solvers.redundancy import Relations
@@ -55,26 +56,47 @@ class Predictor:
 
     def all(self, data: Data, reading: Reading | None) -> np.ndarray:
         if table_parts(data) is None:
-            return self._of_array(self._checked(data))
+            return self.of_rows(self.checked(data))
         return np.concatenate([self._empty(0), *self.batches(data, reading)], axis=1)
 
     def batches(self, table: Data, reading: Reading | None = None) -> Iterator[np.ndarray]:
         """Predict a table in order, with NaN where a row lacks a value."""
+        return (results for results, _ in self.batches_beside(table, reading))
+
+    def batches_beside(
+        self, table: Data, reading: Reading | None, keep: Sequence[str] = ()
+    ) -> Iterator[tuple[np.ndarray, list[Any]]]:
+        """Give also the cells of the columns to `keep`, as they were written."""
+        schema = self.design.schema.with_roles(targets=(), weights=None)
+        for batch, kept in self.read(table, reading, schema, keep):
+            results = self._empty(len(batch.complete))
+            found = [self.of_rows(chunk.x) for chunk in batch.chunks()]
+            results[:, batch.complete] = np.concatenate([self._empty(0), *found], axis=1)
+            yield results, kept
+
+    def read(
+        self, table: Data, reading: Reading | None, schema: Schema, keep: Sequence[str] = ()
+    ) -> Iterator[tuple[Any, list[Any]]]:
         from linreg_jax.data.inputs import Inputs  # pyarrow loads only for tables
 
-        schema = self.design.schema.with_roles(targets=(), weights=None)
-        inputs = Inputs(table_parts(table) or [], schema, reading or Reading())
-        for batch in inputs:
-            results = self._empty(len(batch.complete))
-            found = [self._of_array(chunk.x) for chunk in batch.chunks()]
-            results[:, batch.complete] = np.concatenate([self._empty(0), *found], axis=1)
-            yield results
+        yield from (inputs := Inputs(table_parts(table) or [], schema, reading or Reading(), keep))
         self._input_notes = Notes(inputs.decisions(), inputs.cautions())
+
+    def caution(self, text: str) -> None:
+        self._input_notes.cautions.append(text)
+
+    def about_targets(self) -> list[str]:
+        """Say so where the predictions are not in a column's own units."""
+        return [
+            f"These are predictions of {target.name}, not of {target.columns[0]} itself."
+            for target in self.design.schema.targets
+            if not target.is_column and len(target.columns) == 1
+        ]
 
     def _empty(self, rows: int) -> np.ndarray:
         return np.full((3 if self.uncertainty else 1, rows, self._basis_theta.shape[1]), np.nan)
 
-    def _checked(self, data: Data) -> np.ndarray:
+    def checked(self, data: Data) -> np.ndarray:
         x, n = eager(as_array(as_split(data), "x")), self.design.basis.terms.features
         if absorbed := self.design.schema.absorbed:
             if not (is_sparse(x) and x.shape[1] > n):
@@ -89,7 +111,7 @@ class Predictor:
             raise ValueError(f"x has the shape {np.shape(data)}, but the model has {n} features.")
         return x
 
-    def _of_array(self, x: np.ndarray) -> np.ndarray:
+    def of_rows(self, x: np.ndarray) -> np.ndarray:
         degree = self.design.basis.terms.degree
         size = block_rows(self.design.basis.terms.count if degree > 1 else values_in_a_row(x) + 1)
         copies = self.uncertainty or degree > 1 or x.dtype != np.float64

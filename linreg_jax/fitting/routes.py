@@ -36,7 +36,11 @@ def route(settings: Settings, source: Source, degree: int) -> Route:
         is_free = settings.penalties.on(design_of(source)).is_free
         large = [category for category in large if is_free[category.span].all()]
     others = schema.width - max((category.column.width for category in large), default=0)
-    if not absorbed and schema.width <= most and (others > MAX_DENSE_LEVELS or not large):
+    if (
+        not absorbed
+        and schema.width <= most
+        and (others > MAX_DENSE_LEVELS or not large or settings.rows_are_dependent)
+    ):
         return Route("factor")
 
     out, width = list(absorbed), schema.width

@@ -133,11 +133,8 @@ def _body(model: Estimates) -> dict[str, Any]:
         },
         "relations": model._relations and [numbers_to_json(a.T) for a in model._relations],
         "why_no_uncertainty": model.why_no_uncertainty,
-        "uncertainty": uncertainty
-        and {
-            key: numbers_to_json(value) if isinstance(value, np.ndarray) else value
-            for key, value in vars(uncertainty).items()
-        },
+        "weight_sums": numbers_to_json([model._weight, model._log_weight]),
+        "uncertainty": _uncertainty_to_json(uncertainty),
         "history": history
         and vars(history)
         | {
@@ -146,6 +143,33 @@ def _body(model: Estimates) -> dict[str, Any]:
             "status": history.status.name,
         },
     }
+
+
+def _uncertainty_to_json(errors: Uncertainty | None) -> Any:
+    if errors is None:
+        return None
+    fields = vars(errors) | {"classical": _uncertainty_to_json(errors.classical)}
+    return {k: numbers_to_json(v) if isinstance(v, np.ndarray) else v for k, v in fields.items()}
+
+
+def _uncertainty_from_json(fields: Any, size: int, k: int) -> Uncertainty | None:
+    if fields is None:
+        return None
+    kind, own, dof = str(fields["kind"]), fields.get("own"), fields.get("dof")
+    roots = array_from_json(fields["roots"], 1 if kind == "classical" else k, size, None)
+    scale, f, exact = (array_from_json(fields[key], k) for key in ("scale", "f", "exact"))
+    return Uncertainty(
+        kind,
+        roots,
+        scale,
+        f,
+        exact > 0,
+        own=own and array_from_json(own, len(roots), size),
+        subtracted=int(fields.get("subtracted", 0)),
+        dof=dof and int(dof),
+        remark=str(fields.get("remark", "")),
+        classical=_uncertainty_from_json(fields.get("classical"), size, k),
+    )
 
 
 def _once_if_equal(values: np.ndarray) -> Any:
@@ -178,13 +202,15 @@ def _from_format_1(body: dict[str, Any]) -> dict[str, Any]:
     """Add what format 1 did not record. Its columns take their defaults as they are read."""
     uncertainty, history = body["uncertainty"], body["history"]
     has_loss = "another loss" in (body["why_no_uncertainty"] or "")
+    is_table = any(column["bounds"] or column["levels"] for column in body["columns"])
+    is_unweighted = is_table and body["weights"] is None
     return body | {
         "loss": {"name": "not recorded"} if has_loss else None,
         "relations": None,
         "effects": None,
+        "weight_sums": [body["rows"], 0] if is_unweighted else ["nan", "nan"],
         "uncertainty": uncertainty
-        and uncertainty
-        | {"exact": [s == 0 for s in uncertainty["scale"]], "own": None, "subtracted": 0},
+        and uncertainty | {"exact": [s == 0 for s in uncertainty["scale"]]},
         "history": history and history | {"method": "not recorded"},
     }
 
@@ -209,14 +235,7 @@ def _fields(body: dict[str, Any]) -> dict[str, Any]:
     theta = array_from_json(body["theta"], None, None).T.copy()
     design = _design(body, len(theta) - 1)
     size, k = design.basis.terms.count + 1, len(design.targets)
-    uncertainty, history = body["uncertainty"], body["history"]
-    if uncertainty is not None:
-        kind, shared = str(uncertainty["kind"]), uncertainty["kind"] == "classical"
-        roots = array_from_json(uncertainty["roots"], 1 if shared else k, size, None)
-        scale, f = (array_from_json(uncertainty[key], k) for key in ("scale", "f"))
-        exact = array_from_json(uncertainty["exact"], k) > 0
-        own = uncertainty["own"] and array_from_json(uncertainty["own"], len(roots), size)
-        uncertainty = Uncertainty(kind, roots, scale, f, exact, own, int(uncertainty["subtracted"]))
+    uncertainty, history = _uncertainty_from_json(body["uncertainty"], size, k), body["history"]
     levels = sum(design.schema.by_name[name].width for name in design.schema.absorbed)
     if effects := body["effects"] if levels else None:
         values = array_from_json(effects["values"], k, levels).T.copy()
@@ -241,6 +260,13 @@ def _fields(body: dict[str, Any]) -> dict[str, Any]:
         **{name: np.array(body[name], np.float64)[()] for name in ("l1", "l2")},
         "design": design,
         "_effects": effects,
+        **dict(
+            zip(
+                ("_weight", "_log_weight"),
+                array_from_json(body["weight_sums"], 2).tolist(),
+                strict=True,
+            )
+        ),
         "has_intercept": bool(body["intercept"]),
         "loss": _loss_from_json(body["loss"], k),
         "_relations": relations,

@@ -115,7 +115,14 @@ def _section(model: Estimates, target: int, level: float) -> Section:
         return values[shown] if np.ndim(values) else values
 
     shown = _shown_terms(model)
-    columns = {"coefficient": [number(value, 9) for value in mine(model.theta)]}
+
+    def rounded(values: Any) -> list[str]:
+        return list(map(to_its_error, mine(values), errors))
+
+    errors = np.full(len(shown), np.nan)
+    if model.uncertainty is not None and not model.uncertainty.exact[target]:
+        errors = mine(model.stderr)
+    columns = {"coefficient": rounded(model.theta)}
     measures = [
         f"R² {number(mine(model.r2), 4)}" if model.loss is None else loss_name(model, target)
     ]
@@ -123,16 +130,16 @@ def _section(model: Estimates, target: int, level: float) -> Section:
     if model.uncertainty is not None and (bounds := model.confidence_intervals(level)) is not None:
         kind = model.uncertainty.kind
         heading = "std. error" if kind == "classical" else f"{kind} error"
-        columns[heading] = [number(value, 4) for value in mine(model.stderr)]
+        columns[heading] = [to_its_error(value, value) for value in mine(model.stderr)]
         columns["t"] = [number(value, 3) for value in mine(model.t)]
         columns["p"] = [_p_value(value) for value in mine(model.p)]
         for side, share in enumerate([(1 - level) / 2, (1 + level) / 2]):
-            columns[f"{100 * share:g}%"] = [number(value, 4) for value in mine(bounds[..., side])]
+            columns[f"{100 * share:g}%"] = rounded(bounds[..., side])
         if model.loss is None:
             measures.append(f"adjusted R² {number(mine(model.adjusted_r2), 4)}")
         if slopes := model.estimated_slopes:
             footer.append(
-                f"F {number(mine(model.f), 4)} on {slopes:,} and {model.dof:,} degrees of "
+                f"F {number(mine(model.f), 4)} on {slopes:,} and {model.test_dof:,} degrees of "
                 f"freedom, p {_p_value(mine(model.f_p))}"
             )
     if model._effects and math.isfinite(mine(model.within_r2)):
@@ -141,7 +148,11 @@ def _section(model: Estimates, target: int, level: float) -> Section:
         sizes = (f"{column.name} ({counted(column.width, 'level')})" for column in absorbed)
         footer.append(f"Absorbed: {', '.join(sizes)}.")
     if hidden := len(model._theta) - len(shown):
-        footer.append(f"{counted(hidden, 'more term')} can be listed by table(), or by --table.")
+        footer.append(
+            f"{counted(hidden, 'more term')} can be listed by table(), or by --table FILE."
+        )
+    if model.uncertainty is not None and model.uncertainty.remark:
+        footer.append(model.uncertainty.remark)
     if math.isfinite(mine(model.residual_sd)):
         robust = "robust " * isinstance(model.loss, Huber)
         measures.append(f"{robust}residual deviation {number(mine(model.residual_sd), 5)}")
@@ -194,6 +205,21 @@ def number(value: float, digits: int) -> str:
     if math.isnan(value):
         return "–"
     return f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < 1e10 else f"{value + 0.0:.{digits}g}"
+
+
+def to_its_error(value: float, error: float) -> str:
+    """Write a value to the place of its standard error's third digit, or in 9 if it has none.
+
+    >>> to_its_error(1234.56789, 0.25), to_its_error(1234.56789, 2500.0)
+    ('1234.568', '1235')
+    """
+    if not (0 < error < math.inf and math.isfinite(value)):
+        return number(value, 9)
+    decimals = 2 - math.floor(math.log10(float(f"{error:.2e}")))
+    if -8 < decimals <= 8 and abs(value) < 1e10:
+        return f"{value:z.{max(decimals, 0)}f}"
+    digits = decimals + math.floor(math.log10(abs(value) or error))
+    return f"{value:.{min(max(digits, 0), 14)}e}"
 
 
 def _p_value(value: float) -> str:

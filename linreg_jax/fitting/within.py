@@ -105,7 +105,7 @@ class Within(View):
         inner = Schema(tuple(Column(f"{j}") for j in range(len(names))), features, schema.targets)
         super().__init__(source, self._less_effects, inner)
         self.layout, self.effects, self.shares = layout, found, shares
-        self.absorbed = found.rank - 1
+        self.absorbed, self.taken_out = found.rank - 1, [c.column for c in layout.categories]
         self.level_shares = shares if len(layout.categories) == 1 else None
 
     @property

@@ -44,7 +44,7 @@ def together(function: Callable[[], Result]) -> Result:
 
 
 def share_of(paths: Sequence[Any]) -> Sequence[Any]:
-    """Give each file, however often it is named, to the least busy process that names it."""
+    """Give each file to one process that names it. Each gets a run, which keeps the rows' order."""
     if len(paths) < 2 and not is_distributed():
         return paths
     keys = identities(paths, gather)
@@ -54,11 +54,12 @@ def share_of(paths: Sequence[Any]) -> Sequence[Any]:
         for place, key in enumerate(theirs):
             holders.setdefault(key or f"{process}:{place}", {}).setdefault(process, place)
 
-    share, loads = [], Counter[int]()
+    share, dealt = [], Counter[tuple[int, ...]]()
+    totals = Counter(map(tuple, holders.values()))
     for places in holders.values():
-        reader = min(places, key=loads.__getitem__)
-        loads[reader] += 1
-        if reader == me:
+        readers = tuple(places)
+        dealt[readers] += 1
+        if readers[(dealt[readers] - 1) * len(readers) // totals[readers]] == me:
             share.append(paths[places[me]])
     firsts = {places.get(me) for places in holders.values()}
     if repeats := [str(path) for place, path in enumerate(paths) if place not in firsts]:

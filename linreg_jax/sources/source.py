@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from linreg_jax.core.redundancy import evident_rounding
 from linreg_jax.core.sparse import Split, is_sparse
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.pipeline import overlapped
-from linreg_jax.data.schema import Schema
+from linreg_jax.data.schema import Column, Schema
 from linreg_jax.sources import checks, devices, hosts
 from linreg_jax.sources.fingerprints import Digest, checksum
 
@@ -38,12 +38,15 @@ class Source(abc.ABC):
     """Whether another process may hold the very same rows."""
     absorbed = 0
     """How many effects, besides the mean, have been taken out of the rows."""
+    taken_out: Sequence[Column] = ()
+    """The categories that they belong to."""
     level_shares: np.ndarray | None = None
     """If those are the means of one category's levels, each level's share of the weight."""
     _bytes_to_keep = 0.0
     _first_pass: tuple[int, int] | None = None
     """The count and the checksum of the rows that the first pass gave."""
     _copies: Collection[int] = ()
+    _log_weight = 0.0
     _held: list[Rows] | None = None
 
     @abc.abstractmethod
@@ -86,6 +89,10 @@ class Source(abc.ABC):
     def with_keys(self) -> "Source":
         """Give the same rows, with a float64 column after the targets for each key's codes."""
         return self
+
+    def log_weight(self) -> float:
+        """Sum the logarithms of the weights that the first pass saw, which a likelihood needs."""
+        return passes.merged(self.on_each_host(lambda _: self._log_weight))
 
     def keep(self, size: float) -> None:
         """Keep the rows of the first pass in memory, if they take no more bytes than this."""
@@ -130,11 +137,13 @@ class Source(abc.ABC):
         if self._first_pass is not None and self._held is not None:
             yield from self._held
             return
-        rows = total = size = 0
+        rows = total = size = logs = 0
         held = []
         for chunk in self.chunks():
             if self._first_pass is None or self.may_change:
                 checks.check_weights(chunk, rows)
+            if self._first_pass is None and chunk.weights is not None:
+                logs += _log_sum(chunk.weights)
             if self.may_change:
                 total = (total + checksum(chunk)) % 2**64
             if digest is not None:
@@ -143,6 +152,7 @@ class Source(abc.ABC):
             held.append(chunk) if size <= self._bytes_to_keep else held.clear()
             yield chunk
         self._held = held or None
+        self._log_weight = self._log_weight if self._first_pass else float(logs)
         before = self._first_pass = self._first_pass or (rows, total)
         if before != (rows, total):
             now = "other values" if rows == before[0] else f"{rows:,} rows after {before[0]:,}"
@@ -214,6 +224,9 @@ class GivenMoments(Source):
     def rereadable(self) -> bool:
         return False
 
+    def log_weight(self) -> float:
+        return 0.0 if self.given.weight == self.given.rows else math.nan
+
     def require_passes(self, purpose: str) -> None:
         raise ValueError(f"{purpose} the rows themselves, which moments do not hold.")
 
@@ -232,6 +245,11 @@ def reduce_chunk(job: Pass, start: int, chunk: Rows) -> Sums:
     if isinstance(sums, Moments) and not np.isfinite(sums.sums).all():
         checks.check_finite(chunk, start)
     return sums
+
+
+def _log_sum(weights: Any) -> Any:
+    shards = (own for _, own in devices.host_shards(weights))
+    return sum(np.log(own if own.all() else own[own > 0], dtype=float).sum() for own in shards)
 
 
 def _numbered(chunks: Iterable[Rows], size: int | None) -> Iterator[tuple[int, Rows]]:

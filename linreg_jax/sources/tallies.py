@@ -8,7 +8,7 @@ import numpy as np
 
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.passes import block_rows, merged
-from linreg_jax.core.sparse import Part, Split
+from linreg_jax.core.sparse import Part, values_in_a_row
 from linreg_jax.data.pipeline import overlapped
 from linreg_jax.sources import devices
 from linreg_jax.sources.source import Source
@@ -47,7 +47,7 @@ def tally(
     def local(chunks: Iterator[Rows]) -> dict[str, Any]:
         sums: dict[str, Any] = {}
         pairs = {(i, j): _Pairs(sizes[i], sizes[j]) for i, j in combinations}
-        for codes, values, totals in overlapped(of, _blocks(chunks, source), workers=2):
+        for codes, values, totals in overlapped(of, host_blocks(chunks), workers=2):
             sums["totals"] = merged([sums.get("totals"), totals])
             for i, own in enumerate(codes := [c.astype(np.intp) for c in codes]):
                 if str(i) not in sums:
@@ -65,11 +65,11 @@ def tally(
     return Tally(levels, {(i, j): found[f"{i} {j}"] for i, j in combinations}, found["totals"])
 
 
-def _blocks(chunks: Iterator[Rows], source: Source) -> Iterator[Rows]:
+def host_blocks(chunks: Iterator[Rows]) -> Iterator[Rows]:
+    """Give the rows that have weight, in order and in NumPy, in blocks that stay in cache."""
     for _, held in itertools.chain.from_iterable(map(devices.host_blocks, chunks)):
-        width = held.x.parts[0].shape[1] if isinstance(held.x, Split) else held.x.shape[1]
-        blocks = (block.present() for block in held.blocks(block_rows(width + held.y.shape[1])))
-        yield from (block for block in blocks if len(block.x))
+        size = block_rows(values_in_a_row(held.x) + held.y.shape[1])
+        yield from (rows for rows in map(Rows.present, held.blocks(size)) if len(rows.x))
 
 
 class _Pairs:

@@ -39,6 +39,9 @@ class View(Source):
         self.schema = self._schema or self._source.schema
         return stood
 
+    def log_weight(self) -> float:
+        return self._source.log_weight()
+
     def keep(self, size: float) -> None:
         self._source.keep(size)
 

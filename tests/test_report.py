@@ -71,6 +71,12 @@ def test_what_is_no_fault():
     assert not doubts(X[y.argsort()], np.sort(y))  # such residuals only follow the sorting
     table = {"a": X[:, 0], "b": X[:, 1], "w": X[:, 0] ** -2, "y": fanned}
     assert not doubts(table, "y", weights="w")
+    assert not doubts(X, y, solver=lj.Descent(loss=lj.Quantile(0.9)))
+
+
+def test_models_that_cannot_be_checked():
+    y = LINE + NOISE
+    assert "40 terms for only 30 rows" in doubts(*problem(30, 40), l2=1)
     assert "too few rows" in doubts(X[:9], y[:9])
     assert "stopped short" in doubts(X, y, solver=lj.Descent(alpha=1e-3, steps=5))
 
@@ -85,8 +91,8 @@ def test_all_rows_are_watched_though_few_are_drawn(write, small_batches):
     design = sm.add_constant(np.c_[x[:, 0], np.log(x[:, 1])]) * weights[:, None] ** 0.5
     peer = sm.OLS(y * weights**0.5, design).fit()
     residuals, influence = peer.resid, peer.get_influence()
-    serial = residuals[1:] @ residuals[:-1] / (residuals @ residuals)
-    assert_allclose(sample.all_rows.serial_correlation, [serial])
+    serial = sm.tsa.acf(residuals, nlags=1)[1:]  # which differs in how it centres the two ends
+    assert_allclose(sample.all_rows.serial_correlation, serial, atol=1e-4)
     cooks = np.sort(influence.cooks_distance[0])[-20:]
     assert_allclose(np.sort(sample.all_rows.cooks[:, 0]), cooks)
     assert any('row where "y" is -7 ' in check.detail for check in checks(model, sample))

@@ -44,7 +44,9 @@ def fit_groups(
     ([1.0, 2.0], [1.0, -1.0])
     """
     if len(keys := as_keys(by, table_parts(x) is not None)) != 1:
-        raise ValueError("A fit for each group takes one key. Join several into one column first.")
+        raise ValueError(
+            "A fit for each group takes one key, such as a column. Join several first."
+        )
     if keywords.get("cluster") is not None or keywords.get("absorb"):
         raise ValueError(
             "A fit for each group takes neither clusters nor absorbed effects. Fit such groups one "

@@ -68,7 +68,7 @@ class Watcher:
             factor = Factor.from_moments(model.moments, model.has_intercept, columns)
             self._whitener = factor.whitener()
         k = len(model.targets)
-        self._count, self._sums = 0, np.zeros((4, k))
+        self._count, self._sums = 0, np.zeros((5, k))
         none = np.zeros((0, k))
         self._last = self._influential = Residuals(none, none, none, none[:, :1])
 
@@ -88,8 +88,8 @@ class Watcher:
             return
         found = self.residuals(block)
         y, _, scaled, _ = _joined([self._last, found])
-        products = found.scaled**2, scaled[1:] * scaled[:-1], y[1:] > y[:-1], y[1:] < y[:-1]
-        self._sums += [values.sum(axis=0) for values in products]
+        powers = found.scaled, found.scaled**2, scaled[1:] * scaled[:-1]
+        self._sums += [terms.sum(axis=0) for terms in (*powers, y[1:] > y[:-1], y[1:] < y[:-1])]
         self._count, self._last = self._count + len(block.x), found.take(np.array([-1]))
         if self._whitener is not None:
             self._influential = self._most_influential([self._influential, found])
@@ -104,11 +104,13 @@ class Watcher:
     def all_rows(self) -> AllRows:
         shares = hosts.gather(lambda: [self._count, self._sums, self._influential])
         counts, sums, influential = zip(*shares, strict=True)
-        count, (squares, lagged, rises, falls) = sum(counts), np.sum(sums, axis=0)
+        count, (total, squares, lagged, rises, falls) = sum(counts), np.sum(sums, axis=0)
         model = self._model
         dof = count * (model.dof / model.rows if self._whitener else 1)
         with np.errstate(all="ignore"):
-            serial, sd = np.where(rises * falls, lagged / squares, np.nan), np.sqrt(squares / dof)
+            offset = total**2 / count  # a quantile's residuals are not centred on 0
+            serial = np.where(rises * falls, (lagged - offset) / (squares - offset), np.nan)
+            sd = np.sqrt(squares / dof)
         return AllRows(
             count, serial, sd, self._most_influential(list(influential)), model.rows - model.dof
         )

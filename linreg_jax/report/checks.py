@@ -64,11 +64,22 @@ def _checks(model: Model, sample: Sample) -> Iterator[Check]:
         detail = "If the target was computed from the features, leave those out with --drop."
         yield Check("The fit is exact.", detail, is_doubt=True)
     else:
-        found = [_order(model, sample)]
+        found = [_size(model), _order(model, sample)]
         if model.loss is None:
             found += [_spread(model, sample), _bend(model, sample), _tails(model, sample)]
             found += [_influence(model, sample)]
         yield from filter(None, found)
+
+
+def _size(model: Model) -> Check | None:
+    if 2 * (terms := model.design.basis.terms.count) <= model.rows:
+        return None
+    return Check(
+        f"There are {terms:,} terms for only {model.rows:,} rows.",
+        "So R² and the residuals of the fitted rows flatter the model. Judge it on other rows, with "
+        "cross-validate.",
+        is_doubt=True,
+    )
 
 
 def _kind(model: Model) -> str | None:

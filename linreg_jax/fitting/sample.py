@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from linreg_jax.core import threads
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.sparse import dense, is_sparse
 from linreg_jax.data.expressions import Expression
@@ -57,7 +58,8 @@ def draw(
             watcher.add(block._replace(x=_without(block.x, added)))
         return chunk
 
-    kept = sample(View(source, watched), rows)
+    with threads.blas_for(model.design.basis.terms.count):
+        kept = sample(View(source, watched), rows)
     own = kept._replace(x=_without(kept.x, added))
     places = zip(schema.features, schema.starts, strict=False)
     variables = {f.columns[0]: j for f, j in places if _is_variable(f, schema)}

@@ -76,8 +76,8 @@ def _size(model: Model) -> Check | None:
         return None
     return Check(
         f"There are {terms:,} terms for only {model.rows:,} rows.",
-        "So R² and the residuals of the fitted rows flatter the model. Judge it on other rows, with "
-        "cross-validate.",
+        "So R² and the residuals of the fitted rows flatter the model. Judge it on other rows, "
+        "with cross-validate.",
         is_doubt=True,
     )
 

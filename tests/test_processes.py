@@ -167,6 +167,30 @@ except ConnectionError as error:
     assert_allclose(first, np.concatenate(expected))
 
 
+def test_effects_clusters_lags_and_sparse_rows_span_the_processes(write):
+    rng = np.random.default_rng(0)
+    table = FRAME.assign(firm=np.arange(400) // 9, year=rng.integers(0, 40, 400), w=1 + Y**2)
+    files = [write(table[i : i + 100].to_csv(index=False), f"{i}.csv") for i in range(0, 400, 100)]
+    fits = f"""
+import scipy.sparse
+options = {{"features": "x", "absorb": ["firm", "year"], "weights": "w"}}
+model = lj.fit({files}, "y", cluster=["firm", "year"], **options)
+wide = scipy.sparse.random_array((400, 600), density=0.05, rng=0, format="csr")[mine]
+results = [
+    [*model.theta, model.stderr[1], model.aic, *model.effects["year"].values()],
+    lj.fit({files}, "y", features="x", lags=5).stderr,
+    lj.fit(wide, y[mine], l1=1.0, l2=0.1).theta,
+]
+"""
+    script = f"{START}mine = [slice(0, 150), slice(150, 400), slice(0, 0)][me]{fits}"
+    script += "print(json.dumps(np.concatenate(results).tolist()))"
+    exec(fits, alone := {"lj": lj, "y": Y, "mine": slice(None)})
+    for status, output, errors in launch(*[["-c", script]] * 3):
+        assert status == 0, errors
+        found = json.loads(output.splitlines()[-1])
+        assert_allclose(found, np.concatenate(alone["results"]), 1e-7, 1e-7)
+
+
 def test_a_bad_file_in_one_process_is_named_by_all(command, write, tmp_path):
     command = [*command[:-1], write("x,g,y\n1,b,2\n3,b,4\n5,b,6\n7", "cut.csv")]
     for status, _, errors in launch(command, command):

@@ -23,7 +23,7 @@ def stores(sizes=(25, 40, 12, 2500, 30), shuffled=True, offset=1e4):
     a, b, noise = random.normal(size=(3, len(store)))
     y = store + (1 + store) * a - b + noise
     columns = {"store": 70 - 10 * store, "a": a, "b": b + offset * store, "y": y}
-    frame = pd.DataFrame(columns | {"w": random.uniform(0.5, 2, len(y))})
+    frame = pd.DataFrame(columns | {"w": random.integers(10, 99, len(y)) / 32})
     return frame.sample(frac=1, random_state=0) if shuffled else frame
 
 
@@ -38,21 +38,40 @@ def figures(model):
 
 
 @pytest.mark.parametrize(
-    "keywords", [{}, {"weights": "w"}, {"intercept": False}, {"robust": "HC1"}, {"degree": 2}]
+    "keywords",
+    [
+        {},
+        {"weights": "w"},
+        {"intercept": False},
+        {"robust": "HC1"},
+        {"degree": 2},
+        {"cluster": "w"},
+        {"lags": 2},
+    ],
 )
 def test_each_group_matches_statsmodels(keywords):
-    frame = stores(offset=1 if "degree" in keywords else 1e4)
+    # An offset costs statsmodels itself digits in its powers and its sandwich.
+    frame = stores(offset=1 if keywords.keys() & {"degree", "cluster", "lags"} else 1e4)
     models = lj.fit_groups(frame, "y", by="store", features=["a", "b"], **keywords)
     table = pd.DataFrame(models.table(level=0.9))
-    assert list(table) == ["store", "term", *FIGURES, "note"] and not models.marked
+    assert list(table) == ["store", "term", *FIGURES, "note"] and (
+        not models.marked or "cluster" in keywords
+    )
     assert list(models) == [30, 40, 50, 60, 70] == table["store"].unique().tolist()
     intercept = keywords.get("intercept", True)
-    how = {"cov_type": "HC1"} if "robust" in keywords else {}
     for store, rows in frame.groupby("store"):
         x = rows[["a", "b"]].to_numpy()
         x = np.c_[x, x[:, :1] * x, x[:, 1] ** 2] if "degree" in keywords else x
         weights = rows["w"] if "weights" in keywords else 1.0
+        kinds = {
+            "robust": {"cov_type": "HC1"},
+            "cluster": {"cov_type": "cluster", "cov_kwds": {"groups": pd.factorize(rows["w"])[0]}},
+            "lags": {"cov_type": "HAC", "cov_kwds": {"maxlags": 2, "use_correction": True}},
+        }
+        how = kinds.get(next(iter(keywords), ""), {})
         expected = by_statsmodels(x, rows["y"].to_numpy(), weights, intercept, **how)
+        peer = sm.WLS(rows["y"], sm.add_constant(x) if intercept else x, weights).fit()
+        assert_allclose(models[store].aic, peer.aic)
         assert_allclose(table.loc[table["store"] == store, FIGURES], expected, rtol=1e-6)
         assert_allclose(figures(models[store])[not intercept :], expected, rtol=1e-6)
 
@@ -140,7 +159,7 @@ def test_penalties_and_losses_go_to_each_fit():
         ({"by": ["store", "w"]}, ValueError, "one key"),
         ({"by": "shop"}, ValueError, 'no column "shop"'),
         ({"by": "store", "l2": -1}, ValueError, "l2"),
-        ({"by": "store", "cluster": "w"}, ValueError, "neither clusters"),
+        ({"by": "store", "absorb": "w"}, ValueError, "absorbs no effects"),
         ({"by": "store", "steps": 3}, TypeError, "Unexpected keyword"),
     ],
 )

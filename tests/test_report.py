@@ -72,6 +72,8 @@ def test_what_is_no_fault():
     table = {"a": X[:, 0], "b": X[:, 1], "w": X[:, 0] ** -2, "y": fanned}
     assert not doubts(table, "y", weights="w")
     assert not doubts(X, y, solver=lj.Descent(loss=lj.Quantile(0.9)))
+    serial = LINE + signal.lfilter([1], [1, -0.6], NOISE)
+    assert not doubts(X, serial, lags=12) and not doubts(X, serial, cluster=np.arange(600) // 15)
 
 
 def test_models_that_cannot_be_checked():

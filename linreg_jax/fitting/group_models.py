@@ -36,7 +36,7 @@ class Fits:
         self._models[group], self.notes[group] = model, note
         self.theta[group] = self.stderr[group] = self.dof[group] = np.nan
         if model is not None:
-            self.theta[group], self.dof[group] = model.theta.T, model.dof
+            self.theta[group], self.dof[group] = model.theta.T, model.test_dof
         if model is not None and model.uncertainty is not None:
             self.stderr[group], self.is_exact[group] = model.stderr.T, model.uncertainty.exact
 
@@ -150,7 +150,9 @@ class GroupModels(Mapping[Any, Model]):
         notes = zip(labels, fits.notes[shown], strict=True)
         sections[-1].footer.extend(f"{label}: {note}" for label, note in notes if note)
         if len(shown) < len(self):
-            sections[-1].footer.append(f"These are the first {len(shown)}. The table has them all.")
+            sections[-1].footer.append(
+                f"These are the first {len(shown)}. table() and --table give them all."
+            )
         return TextTable.of(sections)
 
     def __repr__(self) -> str:

@@ -25,10 +25,11 @@ from linreg_jax.fitting.model import Model
 from linreg_jax.solvers.options import Descent, Exact
 from linreg_jax.solvers.stacked import solve_stack
 from linreg_jax.sources import devices
-from linreg_jax.sources.group_sums import group_sums
+from linreg_jax.sources.arrays import Subset
+from linreg_jax.sources.group_sums import GroupSums, group_sums
 from linreg_jax.sources.keys import as_keys, split_codes
 from linreg_jax.sources.opening import Data, open_source, table_parts
-from linreg_jax.sources.source import Source, Subset, joined
+from linreg_jax.sources.source import Source, joined
 
 
 def fit_groups(
@@ -47,11 +48,9 @@ def fit_groups(
         raise ValueError(
             "A fit for each group takes one key, such as a column. Join several first."
         )
-    if keywords.get("cluster") is not None or keywords.get("absorb"):
-        raise ValueError(
-            "A fit for each group takes neither clusters nor absorbed effects. Fit such groups one "
-            "by one."
-        )
+    if keywords.get("absorb"):
+        raise ValueError("A fit for each group absorbs no effects. Make that column a feature.")
+    clusters = as_keys(keywords.pop("cluster", None), table_parts(x) is not None)
     parameters = inspect.signature(fit).parameters
     options: Any = {key: value for key, value in keywords.items() if key not in parameters}
     settings = {
@@ -59,14 +58,14 @@ def fit_groups(
         for key, value in keywords.items()
         if key in parameters and not _changes_nothing(value, parameters[key].default)
     }
-    source = open_source(x, y, options, intercept, keys=keys)
+    source = open_source(x, y, options, intercept, keys=(*clusters, *keys))
     name = keys[0] if isinstance(keys[0], str) else str(getattr(keys[0], "name", None) or "group")
     with threads.blas_for(terms_for(source.schema, degree).count):
-        if settings or source.is_sparse:
+        if settings or clusters or source.is_sparse:
             fits = _in_turn(source, degree, intercept, settings)
         else:
             fits = _together(source, degree, intercept)
-    models, notes = GroupModels(name, source.key_labels[0], fits), source.notes()
+    models, notes = GroupModels(name, source.key_labels[-1], fits), source.notes()
     if marked := list(map(str, models.marked)):
         notes.cautions.append(
             f"Marked {len(marked):,} of {counted(len(models), 'group')} as too small or "
@@ -84,9 +83,10 @@ def _changes_nothing(value: Any, default: Any) -> bool:
 
 def _together(source: Source, degree: int, intercept: bool) -> Fits:
     """Solve from each group's moments. Only the groups for which they fail are read again."""
-    design, stack = _stacked_moments(source, degree, intercept)
+    design, sums = _summed(source, degree, intercept)
+    stack = sums.moments(design.basis.terms.count)
     solved = solve_stack(stack, design.basis, intercept, design.input_eps.max())
-    make = functools.partial(_from_moments, stack, design, intercept)
+    make = functools.partial(_from_moments, sums, design, intercept)
     fits = Fits(len(stack.rows), design, intercept, make)
     fits.theta, fits.stderr, fits.dof = solved.theta, solved.stderr, solved.dof
     fits.is_exact = stack.y_squares == 0  # any other exact fit is read again
@@ -96,38 +96,49 @@ def _together(source: Source, degree: int, intercept: bool) -> Fits:
     notes = [f"Constant, so given the coefficient 0: {listing}." for listing in names]
     fits.notes[constant] = np.array(notes, object)[which]
     if (again := ~solved.is_precise & (stack.rows >= len(design.names))).any():
-        for group, rows in _rows_by_group(source, again):
-            fits.record(group, *_attempt(rows, degree=degree, intercept=intercept, solver=Exact()))
+        for group, rows, _ in _rows_by_group(source, again):
+            fits.record(
+                group,
+                *_attempt(Subset(source, rows), degree=degree, intercept=intercept, solver=Exact()),
+            )
     fits.mark_too_small(stack.rows)
     return fits
 
 
-def _from_moments(stack: Moments, design: Design, intercept: bool, group: int) -> Model:
-    moments = dataclasses.replace(jax.tree.map(lambda sums: sums[group], stack), design=design)
+def _from_moments(sums: GroupSums, design: Design, intercept: bool, group: int) -> Model:
+    stack = sums.take(slice(group, group + 1)).moments(design.basis.terms.count)
+    moments = dataclasses.replace(jax.tree.map(lambda leaf: leaf[0], stack), design=design)
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        return fit(moments, intercept=intercept, solver=Exact())
+        model = fit(moments, intercept=intercept, solver=Exact())
+    return dataclasses.replace(model, _log_weight=float(sums.log_weight[group]))
 
 
-def _stacked_moments(source: Source, degree: int, intercept: bool) -> tuple[Design, Moments]:
-    stacks: list[Moments] = []
+def _summed(source: Source, degree: int, intercept: bool) -> tuple[Design, GroupSums]:
+    latest: list[GroupSums] = []
 
     def total(bases: list[Basis]) -> list[list[Moments | None]]:
         [basis] = bases
         n, k = basis.terms.count, len(source.schema.targets)
-        stacks[:] = [group_sums(source.with_keys(), basis, n + k).moments(n)]
-        if not np.isfinite(stacks[0].sums).all():
+        latest[:] = [group_sums(source.with_keys(), basis, n + k)]
+        if not np.isfinite((stack := latest[0].moments(n)).sums).all():
             source.fold(Pass())  # which names the row
         with np.errstate(all="ignore"):
-            return [[merge_stacked(stacks[0]) if len(stacks[0].rows) else None]]
+            return [[merge_stacked(stack) if len(stack.rows) else None]]
 
     [[condensed]] = first_pass(source, degree, [powers_for(intercept, False)], total, None)
-    return condensed.design, stacks[0]
+    return condensed.design, latest[0]
 
 
 def _in_turn(source: Source, degree: int, intercept: bool, settings: dict[str, Any]) -> Fits:
     attempts = [
-        _attempt(rows, degree=degree, intercept=intercept, **settings)
-        for _, rows in _rows_by_group(source)
+        _attempt(
+            Subset(source, rows, clusters),
+            degree=degree,
+            intercept=intercept,
+            cluster=clusters or None,
+            **settings,
+        )
+        for _, rows, clusters in _rows_by_group(source)
     ]
     if not (models := [model for model, _ in attempts if model is not None]):
         raise ValueError(attempts[0][1] if attempts else "There are no rows to fit.")
@@ -151,8 +162,8 @@ def _attempt(rows: Source, **settings: Any) -> tuple[Model | None, str]:
 
 def _rows_by_group(
     source: Source, wanted: np.ndarray | None = None
-) -> Iterator[tuple[int, Source]]:
-    """Gather the rows of the `wanted` groups, or of all, in their order."""
+) -> Iterator[tuple[int, Rows, list[np.ndarray]]]:
+    """Gather the rows of the `wanted` groups, or of all, with the codes of their clusters."""
 
     def local(chunks: Iterator[Rows]) -> list[Rows]:
         blocks = (block.present() for chunk in chunks for _, block in devices.host_blocks(chunk))
@@ -168,4 +179,5 @@ def _rows_by_group(
         order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)
         for group, members in enumerate(np.split(order, np.cumsum(counts[:-1]))):
             if len(members):
-                yield group, Subset(source, rows.take(members))
+                own, clusters = split_codes(rows.take(members), len(source.key_labels) - 1)
+                yield group, own, list(clusters)

@@ -5,17 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from linreg_jax.core.arrays import Rows
+from linreg_jax.fitting.diagnostics import FITS_ITSELF, leverages
 from linreg_jax.fitting.estimates import Estimates
 from linreg_jax.fitting.prediction import Predictor
-from linreg_jax.solvers.factor import Factor
-from linreg_jax.solvers.sandwich import leverages
 from linreg_jax.sources import hosts
 
 MAX_COOKS = 0.5
 """The usual limit of Cook's distance, beyond which a row deserves a look."""
 
 _MOST_INFLUENTIAL = 20
-_FITS_ITSELF = 1 - 1e-8
 
 
 class Residuals(NamedTuple):
@@ -35,12 +33,12 @@ class Residuals(NamedTuple):
     def freed(self) -> np.ndarray:
         """Allow for each row's pull on its own prediction. One that fits itself gets NaN."""
         leverage = np.nan_to_num(self.leverage)
-        return self.scaled / np.sqrt(np.where(leverage < _FITS_ITSELF, 1 - leverage, np.nan))
+        return self.scaled / np.sqrt(np.where(leverage < FITS_ITSELF, 1 - leverage, np.nan))
 
     @property
     def pull(self) -> np.ndarray:
         """Cook's distance, times the count of coefficients and the residual variance."""
-        return self.freed**2 * self.leverage / np.maximum(1 - self.leverage, 1 - _FITS_ITSELF)
+        return self.freed**2 * self.leverage / np.maximum(1 - self.leverage, 1 - FITS_ITSELF)
 
 
 class AllRows(NamedTuple):
@@ -61,25 +59,19 @@ class AllRows(NamedTuple):
 
 
 class Watcher:
-    def __init__(self, model: Estimates, predictor: Predictor, is_sparse: bool) -> None:
-        self._model, self._predictor, self._whitener = model, predictor, None
-        if model.moments and model.uncertainty and model.loss is None and not is_sparse:
-            columns = np.flatnonzero(abs(model.uncertainty.roots[0, 1:]).sum(axis=1))
-            factor = Factor.from_moments(model.moments, model.has_intercept, columns)
-            self._whitener = factor.whitener()
+    def __init__(self, model: Estimates, predictor: Predictor) -> None:
+        self._model, self._predictor = model, predictor
         k = len(model.targets)
         self._count, self._sums = 0, np.zeros((5, k))
         none = np.zeros((0, k))
         self._last = self._influential = Residuals(none, none, none, none[:, :1])
 
     def residuals(self, rows: Rows) -> Residuals:
-        predicted = self._predictor.all(rows.x, None)[0]
+        predicted = self._predictor.of_rows(rows.x)[0]
         scaled = (rows.y - predicted) * np.sqrt(rows.weights_or_ones)[:, None]
-        leverage = np.full(len(scaled), np.nan)
-        if self._whitener is not None and self._model.moments is not None:
-            x = self._whitener.features(self._model.design.basis.expand(rows.x))
-            white, weight = rows._replace(x=x), self._model.moments.weight
-            leverage = leverages(white, self._model.has_intercept, weight)[1]
+        leverage = (
+            leverages(self._model, rows) if self._model.loss is None else np.nan * scaled[:, 0]
+        )
         return Residuals(rows.y, predicted, scaled, leverage[:, None])
 
     def add(self, block: Rows) -> None:
@@ -91,7 +83,7 @@ class Watcher:
         powers = found.scaled, found.scaled**2, scaled[1:] * scaled[:-1]
         self._sums += [terms.sum(axis=0) for terms in (*powers, y[1:] > y[:-1], y[1:] < y[:-1])]
         self._count, self._last = self._count + len(block.x), found.take(np.array([-1]))
-        if self._whitener is not None:
+        if np.isfinite(found.leverage).all():
             self._influential = self._most_influential([self._influential, found])
 
     def _most_influential(self, parts: list[Residuals]) -> Residuals:
@@ -106,14 +98,13 @@ class Watcher:
         counts, sums, influential = zip(*shares, strict=True)
         count, (total, squares, lagged, rises, falls) = sum(counts), np.sum(sums, axis=0)
         model = self._model
-        dof = count * (model.dof / model.rows if self._whitener else 1)
+        largest = self._most_influential(list(influential))
+        dof = count * (model.dof / model.rows if len(largest.y) else 1)
         with np.errstate(all="ignore"):
             offset = total**2 / count  # a quantile's residuals are not centred on 0
             serial = np.where(rises * falls, (lagged - offset) / (squares - offset), np.nan)
             sd = np.sqrt(squares / dof)
-        return AllRows(
-            count, serial, sd, self._most_influential(list(influential)), model.rows - model.dof
-        )
+        return AllRows(count, serial, sd, largest, model.rows - model.dof)
 
 
 def _joined(parts: list[Residuals]) -> Residuals:

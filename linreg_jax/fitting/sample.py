@@ -51,7 +51,7 @@ def draw(
     fitted, is_table = model.design.schema, table_parts(x) is not None
     schema = _with_plain_columns(fitted) if is_table else fitted
     source = open_like(schema, x, y, {"reading": reading}, weights_may_lack=True)
-    watcher, added = Watcher(model, predictor, source.is_sparse), slice(fitted.width, schema.width)
+    watcher, added = Watcher(model, predictor), slice(fitted.width, schema.width)
 
     def watched(chunk: Rows) -> Rows:
         for _, block in devices.host_blocks(chunk):

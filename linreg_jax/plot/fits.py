@@ -98,7 +98,9 @@ def leverage(
     """Draw the standardised residuals against leverage, with the most influential of all rows."""
     sample = _sample(model, x, y)
     if not len(sample.all_rows.influential.y):
-        raise ValueError("Leverage needs a fresh least-squares fit with dense standard errors.")
+        raise ValueError(
+            "Leverage needs least squares with standard errors, and no absorbed effects."
+        )
     ax = styled(ax, "leverage", "standardised residual")
     drawn, largest = sample.residuals, sample.all_rows.influential
     scatter(ax, drawn.leverage[:, 0], _standardised(drawn, sample)[:, target])

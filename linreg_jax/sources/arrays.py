@@ -87,6 +87,14 @@ class Arrays(_Numeric):
         return shared.labels, codes
 
 
+class Subset(Arrays):
+    """Some rows of another source, in memory and with its columns."""
+
+    def __init__(self, like: Source, rows: Rows, keys: Sequence[Key] = ()) -> None:
+        super().__init__(*rows, keys)
+        self.schema, self.one_target = like.schema, like.one_target
+
+
 class Stream(_Numeric):
     """Batches of (x, y) or (x, y, weights), or a function that gives them afresh."""
 

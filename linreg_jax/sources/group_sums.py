@@ -29,9 +29,11 @@ class GroupSums:
     origin: np.ndarray
     """One of the group's own rows. So an offset costs no digits, and a constant is exactly 0."""
     products: np.ndarray
+    log_weight: np.ndarray
+    """Σ log w, which a likelihood needs."""
 
     def take(self, groups: np.ndarray | slice) -> "GroupSums":
-        return GroupSums(self.rows[groups], self.origin[groups], self.products[groups])
+        return GroupSums(*(array[groups] for array in vars(self).values()))
 
     def add(self, groups: np.ndarray, other: "GroupSums") -> None:
         """Merge in the sums of these groups, and make room for them if they are new."""
@@ -47,6 +49,7 @@ class GroupSums:
             other.products[old] = self.products[groups[old]] + move @ other.products[old] @ move.mT
         self.products[groups] = other.products
         self.rows[groups] += other.rows
+        self.log_weight[groups] += other.log_weight
 
     def moments(self, features: int) -> Moments:
         """Give them as a stack of moments."""
@@ -65,7 +68,8 @@ def group_sums(keyed: Source, expand: Transform, columns: int) -> GroupSums:
     """Sum by the last column of y. `expand` turns x and y into so many `columns` in all."""
 
     def total(parts: Iterable[tuple[np.ndarray, GroupSums]]) -> GroupSums:
-        sums = GroupSums(np.zeros(0), np.zeros((0, columns)), np.zeros((0, *[columns + 1] * 2)))
+        shapes = (0,), (0, columns), (0, columns + 1, columns + 1), (0,)
+        sums = GroupSums(*map(np.zeros, shapes))
         with np.errstate(all="ignore"):
             for part in parts:
                 sums.add(*part)
@@ -131,7 +135,8 @@ def _sums_by_group(
         products[tile] = _products(padded, is_real, origin[owners[tile]])
     if len(owners) > len(sizes):
         products = np.add.reduceat(products, first_pieces)
-    return groups + lowest, GroupSums(sizes, origin, products)
+    logs = 0 * sizes if rows.weights is None else np.add.reduceat(np.log(rows.weights), firsts)
+    return groups + lowest, GroupSums(sizes, origin, products, logs)
 
 
 def _taken(array: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -89,8 +89,8 @@ def split_codes(rows: Rows, count: int = 1) -> tuple[Rows, np.ndarray]:
     if not getattr(rows.y, "is_fully_addressable", True):
         raise ValueError("One array across processes cannot be grouped. Pass each one's own rows.")
     with jax.enable_x64(True):
-        codes = np.asarray(rows.y[:, -count:]).T.astype(np.intp)
-        return rows._replace(y=rows.y[:, :-count]), codes
+        codes = np.asarray(rows.y[:, (k := rows.y.shape[1] - count) :]).T.astype(np.intp)
+        return rows._replace(y=rows.y[:, :k]), codes
 
 
 class WithoutKeys(View):

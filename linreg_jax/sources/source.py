@@ -196,20 +196,6 @@ class Head(Source):
         return np.max(hosts.gather(local), axis=0)
 
 
-class Subset(Source):
-    """Some rows of another source, in memory and with its columns."""
-
-    def __init__(self, like: Source, rows: Rows) -> None:
-        self.schema, self.one_target, self._rows = like.schema, like.one_target, rows
-
-    @property
-    def is_sparse(self) -> bool:
-        return is_sparse(self._rows.x)
-
-    def chunks(self) -> Iterator[Rows]:
-        return iter([self._rows])
-
-
 class GivenMoments(Source):
     """Moments in place of the rows, which are then as good as read once and gone."""
 

@@ -171,7 +171,7 @@ def mixed_noise(rows=120, features=30):
 def test_each_target_gets_its_own_ridge(columns):
     x, y = mixed_noise(*(24, 30) if columns == "wide" else ())
     if columns == "equal variances":  # the first fold trains on orthogonal columns
-        x[40:] = np.linalg.qr(x[40:] - x[40:].mean(axis=0))[0] * 9 + 1e-7 * x[40:]
+        x[40:] = np.linalg.qr(x[40:] - x[40:].mean(axis=0))[0] * 9 + 1e-12 * x[40:]
     x = np.c_[x, x[:, :3], np.ones(len(x))] if columns == "copied" else x
     l2s = [1e-4, 0.01, 1, 100]
     result = lj.cross_validate(x, y, l2=l2s, folds=3, shuffle=False, per_target=True)

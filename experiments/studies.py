@@ -1,9 +1,13 @@
 """Studies of how descent behaves on a table."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 
 import linreg_jax as lj
 from experiments.results import Data, Result, new_figure
@@ -11,6 +15,14 @@ from linreg_jax import plot
 
 _SCALING_STEPS = 10_000
 _MAX_DEGREE = 8
+_SEEDS = np.arange(9)
+_NOISY_STEPS = 300
+_OPTIMIZERS = {
+    "plain descent": optax.sgd,
+    "momentum": functools.partial(optax.sgd, momentum=0.9),
+    "Adam": optax.adam,
+}
+_TRAINING_ROWS = 40
 
 
 def learning_rate(data: Data) -> Result:
@@ -49,10 +61,14 @@ def scaling(data: Data) -> Result:
     return Result(rows, figure)
 
 
+def _standard_sample(data: Data) -> tuple[np.ndarray, np.ndarray]:
+    x, y, _ = data.fit().sample(data.file)
+    return np.asarray(lj.fit_scaler(x).transform(x)), y[:, 0]
+
+
 def gradient_check(data: Data) -> Result:
     """Compare `jax.grad` with the closed form along descent's path, down to the optimum."""
-    x, y, _ = data.fit().sample(data.file)
-    x, y = np.asarray(lj.fit_scaler(x).transform(x)), y[:, 0]
+    x, y = _standard_sample(data)
     run = lj.descend(x, y, lj.sweep(x, y).best_alpha, 1000, path=True)
     steps, thetas = [0, 1, 3, 10, 30, 100, 300, 1000], np.asarray(run.path)
 
@@ -105,9 +121,99 @@ def polynomial(data: Data) -> Result:
     return Result([dict(zip(headings, row, strict=True)) for row in columns], figure)
 
 
+def optimizers(data: Data) -> Result:
+    """Train on mini-batches for every α, batch size and seed, under one vmap."""
+    x, y = map(jnp.asarray, _standard_sample(data))
+    y = (y - y.mean()) / y.std()
+    alphas, sizes = np.geomspace(1e-4, 3, 19), np.array([1, 4, 16, 64])
+
+    def final_cost(optimizer: Any, size: Any, seed: Any) -> Any:
+        """Shapes cannot vary under vmap, so a small batch is a large one with weights of 0."""
+
+        def step(state: Any, rows: Any) -> Any:
+            theta, memory = state
+            weights = jnp.arange(len(rows)) < size
+            gradient = jax.grad(lj.cost)(theta, x[rows], y[rows], weights=weights)
+            update, memory = optimizer.update(gradient, memory)
+            return (optax.apply_updates(theta, update), memory), None
+
+        start = jnp.zeros(x.shape[1] + 1)
+        batches = jax.random.randint(jax.random.key(seed), (_NOISY_STEPS, sizes.max()), 0, len(x))
+        return lj.cost(jax.lax.scan(step, (start, optimizer.init(start)), batches)[0][0], x, y)
+
+    def final_costs(size: Any, alpha: Any, seed: Any) -> Any:
+        return jnp.array([final_cost(make(alpha), size, seed) for make in _OPTIMIZERS.values()])
+
+    costs = _over_grid(final_costs, sizes, alphas, _SEEDS)
+    excess = np.fmin(costs - float(lj.cost(lj.solve(x, y), x, y)), 1e9) / 0.5  # J starts at ½
+
+    rows, figure = [], new_figure(12)
+    axes = figure.subplots(1, len(_OPTIMIZERS), sharey=True)
+    for i, (name, ax) in enumerate(zip(_OPTIMIZERS, axes, strict=True)):
+        for size, by_alpha in zip(sizes.tolist(), excess[..., i], strict=True):
+            median = _draw_seeds(ax, alphas, by_alpha, f"batches of {size}")
+            best = {"best α": float(alphas[median.argmin()]), "excess J": float(median.min())}
+            rows.append({"optimiser": name, "batch size": size, **best})
+        ax.set(title=name, xlabel="α")
+    least = min(row["excess J"] for row in rows)
+    axes[0].set(ylabel=f"(J − least J) ÷ first J, after {_NOISY_STEPS} steps", ylim=(least / 4, 3))
+    axes[0].legend(frameon=False, loc="lower left")
+    return Result(rows, figure)
+
+
+def double_descent(data: Data) -> Result:
+    """Fit few rows on ever more random features, for every width and seed under one vmap."""
+    x, y = map(jnp.asarray, _standard_sample(data))
+    m, l2s = min(_TRAINING_ROWS, len(x) // 2), [0, 1e-3, 1e-1]
+    widths = np.geomspace(1, 10 * m, 17).round().astype(int)
+    widths = np.union1d(widths, np.clip(m - 1 + np.array([-8, -3, 0, 3, 8]), 1, None))
+
+    def errors(width: Any, seed: Any) -> Any:
+        """Shapes cannot vary under vmap, so the features that are left out are zeros."""
+        order_key, mixing_key = jax.random.split(jax.random.key(seed))
+        chosen = jax.random.permutation(order_key, len(x))[: 5 * m]
+        mixing = jax.random.normal(mixing_key, (x.shape[1] + 1, widths[-1])) / x.shape[1] ** 0.5
+        used = (jnp.arange(widths[-1]) < width) / width**0.5
+        features = jax.nn.relu(lj.hypothesis(mixing, x[chosen])) * used[None]
+        thetas = lj.ridge_path(features[:m], y[chosen[:m]], l2s).thetas
+        squares = (lj.hypothesis(thetas.T, features) - y[chosen, None]) ** 2 / y.var()
+        return jnp.append(squares[m:].mean(axis=0), squares[:m, 0].mean())
+
+    found, figure = _over_grid(errors, widths, _SEEDS), new_figure(8, 4.8)
+    ax = figure.add_subplot(xlabel="random features", ylabel="mean squared error ÷ variance of y")
+    labels = [*(f"held out, l2 = {l2:g}" for l2 in l2s), "training, l2 = 0"]
+    medians = {name: _draw_seeds(ax, widths, found[..., i], name) for i, name in enumerate(labels)}
+    ax.axvline(m - 1, color="grey", linestyle=":", label=f"as many coefficients as rows, {m}")
+    ax.set_ylim(bottom=medians[labels[0]].min() / 30)
+    ax.legend(frameon=False, loc="upper left")
+    columns = {"features": widths} | medians
+    rows = [
+        {name: column[i].item() for name, column in columns.items()} for i in range(len(widths))
+    ]
+    return Result(rows, figure)
+
+
+def _over_grid(function: Callable[..., Any], *axes: np.ndarray) -> np.ndarray:
+    """Call a function on every combination of values, in one vmap."""
+    grid = np.meshgrid(*axes, indexing="ij")
+    results = jax.jit(jax.vmap(function))(*(values.ravel() for values in grid))
+    return np.asarray(results).reshape(*grid[0].shape, -1)
+
+
+def _draw_seeds(ax: Any, places: np.ndarray, values: np.ndarray, label: str) -> np.ndarray:
+    """Draw and give the median over the seeds, with a band between their quartiles."""
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75], axis=1)
+    ax.loglog(places, median, label=label)
+    ax.fill_between(places, low, high, alpha=0.2, linewidth=0)
+    ax.spines[["top", "right"]].set_visible(False)
+    return median
+
+
 STUDIES: dict[str, Callable[[Data], Result]] = {
     "learning-rate": learning_rate,
     "scaling": scaling,
     "gradient-check": gradient_check,
     "polynomial": polynomial,
+    "optimizers": optimizers,
+    "double-descent": double_descent,
 }

@@ -137,6 +137,8 @@ def test_no_curve_where_a_term_would_move_without_its_fellows():
         ("scaling", r"\| none .* unfinished[\s\S]*\| whiten \| 1 \| 1 \| converged"),
         ("gradient-check", r"\| 1000 \| \S+e-1\d \|"),
         ("polynomial", r"\| 8 \|"),
+        ("optimizers", r"\| Adam \| 1 \| \S+ \| 0\.0[1-9][\s\S]*\| Adam \| 64 \| \S+ \| 0\.000"),
+        ("double-descent", r"\| 20 \| 0\.[\s\S]*\| 39 \| [1-9].*e-\d\d \|[\s\S]*\| 400 \| 0\.1"),
     ],
 )
 def test_each_study_writes_a_table_and_a_figure(name, expected, tmp_path):

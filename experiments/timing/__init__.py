@@ -4,7 +4,16 @@ import tempfile
 from pathlib import Path
 
 from experiments.results import Result
-from experiments.timing import gpu, harness, in_memory, losses, processes, selection, sparse
+from experiments.timing import (
+    gpu,
+    harness,
+    in_memory,
+    losses,
+    processes,
+    research,
+    selection,
+    sparse,
+)
 
 
 def run(name: str, only: str, size: float) -> Result:
@@ -17,6 +26,7 @@ def run(name: str, only: str, size: float) -> Result:
                 *in_memory.jobs(size),
                 *losses.jobs(Path(folder), size),
                 *selection.jobs(size),
+                *research.jobs(size),
                 *sparse.jobs(Path(folder), size),
                 *processes.jobs(Path(folder), size),
             ]

@@ -26,6 +26,8 @@ class Answer(NamedTuple):
 
     values: Any
     peak_bytes: int
+    seconds: float | None = None
+    """The time of the part that counts, if that is not the whole process."""
 
 
 @dataclasses.dataclass
@@ -68,7 +70,8 @@ def compare(jobs: Sequence[Job]) -> Result:
 def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     answer = jax.block_until_ready(call())
-    return time.perf_counter() - start, answer
+    seconds = answer.seconds if isinstance(answer, Answer) else None
+    return seconds or time.perf_counter() - start, answer
 
 
 def _round(call: Callable[[], Any]) -> float:

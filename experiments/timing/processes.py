@@ -58,7 +58,7 @@ def write_table(path: Path, rows: int, features: int = _FEATURES, seed: int = 0)
     return path
 
 
-def _python(*arguments: Any) -> tuple[str, int]:
+def run_python(*arguments: Any) -> tuple[str, int]:
     command = [sys.executable, "-S", "-c", _WATCHER, sys.executable, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
@@ -67,12 +67,12 @@ def _python(*arguments: Any) -> tuple[str, int]:
 
 
 def _our_fit(*arguments: Any) -> Answer:
-    output, peak = _python("-m", "linreg_jax", "fit", *arguments, "--target", "y", "--json")
+    output, peak = run_python("-m", "linreg_jax", "fit", *arguments, "--target", "y", "--json")
     return Answer(list(json.loads(output)["coefficients"].values()), peak)
 
 
 def _script(library: str, path: Path) -> Answer:
-    output, peak = _python("-c", _FIT.format(library=library, kind=path.suffix[1:]), path)
+    output, peak = run_python("-c", _FIT.format(library=library, kind=path.suffix[1:]), path)
     return Answer(json.loads(output), peak)
 
 
@@ -94,7 +94,7 @@ def jobs(folder: Path, size: float) -> list[Job]:
         _our_fit(path, "--save", model)
 
         def answer(*arguments: Any) -> Answer:
-            peak = _python(*arguments)[1]
+            peak = run_python(*arguments)[1]
             return Answer(np.loadtxt(output, skiprows=1, max_rows=100), peak)
 
         return Contest(

@@ -1,6 +1,8 @@
 """The jobs of research code, beside what one would write by hand or take from scikit-learn."""
 
 import functools
+import json
+import time
 from typing import Any
 
 import jax
@@ -8,20 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 
 import linreg_jax as lj
-from experiments.timing.harness import Contest, Job
-from experiments.timing.inputs import problem
+from experiments.timing import peers
+from experiments.timing.harness import Answer, Contest, Job
+from experiments.timing.inputs import problem, scaled_rows
+from experiments.timing.processes import run_python
 
 _TASKS, _WAYS, _SHOTS, _QUERIES = 16, 5, 5, 15
 _HEAD_L2 = 0.1
+_PEER_STEPS = 25
 
 
 def jobs(size: float) -> list[Job]:
+    rows = scaled_rows(1_000_000, size)
     return [
         *(
             Job(f"gradient of {_TASKS} heads, 25 × {n}", 1, functools.partial(head, n))
             for n in (256, 512)
         ),
         Job("ridge_path, 13 l2, 40 targets, 1,000 × 256", 2, ridge_path),
+        Job("first sweep in a process, 1M × 32", 1, functools.partial(first_sweep, rows)),
     ]
 
 
@@ -64,3 +71,28 @@ def ridge_path() -> Contest:
         return np.min(lj.ridge_path(x, y, l2s).errors, axis=0)
 
     return Contest(ours, {"RidgeCV": lambda: -estimator.fit(x, y).best_score_}, tolerance=1e-3)
+
+
+def first_sweep(rows: int) -> Contest:
+    """Time each side's first call, with its compilation, in a process of its own."""
+
+    def fresh(who: str) -> Answer:
+        script = f"from {__name__} import print_first_call as call; call({who!r}, {rows})"
+        output, peak = run_python("-c", script)
+        seconds, costs = json.loads(output)
+        return Answer(costs, peak, seconds)
+
+    peer = {f"{_PEER_STEPS} steps of the optax loop": lambda: fresh("peer")}
+    return Contest(lambda: fresh("ours"), peer, tolerance=1e-3)
+
+
+def print_first_call(who: str, rows: int) -> None:
+    x, y = (array.astype(np.float32) for array in problem(rows, 32))
+    alphas = np.geomspace(1e-4, 1, 10, dtype=np.float32)
+    jax.devices()
+    start = time.perf_counter()
+    if who == "ours":
+        costs = np.asarray(lj.sweep(x, y, alphas, 1000).costs)
+    else:
+        costs = np.asarray(peers.optax_sweep(x, y, alphas, _PEER_STEPS))
+    print(json.dumps([time.perf_counter() - start, costs[:, :_PEER_STEPS].tolist()]))

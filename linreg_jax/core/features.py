@@ -137,6 +137,9 @@ class Basis:
     def plain(cls, terms: Terms) -> "Basis":
         return cls(np.zeros(terms.features), np.ones(terms.features), terms)
 
+    def astype(self, dtype: Any) -> "Basis":
+        return Basis(self.centre.astype(dtype), self.scale.astype(dtype), self.terms)
+
     def expand(self, x: AnyArray) -> AnyArray:
         """Give the design's columns. At degree 1 these are x's own."""
         if self.terms.degree == 1:

@@ -5,6 +5,8 @@ from typing import Any, overload
 
 import numpy as np
 
+from linreg_jax.core.arrays import is_traced
+from linreg_jax.core.entries import is_sparse_matrix
 from linreg_jax.data.notes import warn
 from linreg_jax.data.options import Reading
 from linreg_jax.fitting import diagnostics, saving
@@ -72,9 +74,12 @@ class Model(Estimates):
         """Predict each row of an array, or of a table whose columns go by name.
 
         A row that lacks a value gives NaN. With `interval` the result is (mean, lower, upper): for
-        a new observation under "prediction", and for the mean under "confidence".
+        a new observation under "prediction", and for the mean under "confidence". Under `jit`,
+        `vmap` or `grad`, x is an array of the features, and the result is traced.
         """
         predictor = self.predictor(interval, level)
+        if is_traced(x) or (is_sparse_matrix(x) and is_traced(getattr(x, "data", None))):
+            return self._shaped(predictor.traced(x))
         results = predictor.all(x, reading)
         warn([*predictor.notes.cautions, *predictor.about_targets()])
         return Predictions(*map(self._shaped, results)) if interval else self._shaped(results[0])

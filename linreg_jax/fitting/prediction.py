@@ -6,7 +6,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from linreg_jax.core.arrays import as_array
+from linreg_jax.core.arrays import as_array, as_float, float_dtype
+from linreg_jax.core.cost import hypothesis
+from linreg_jax.core.entries import is_sparse_matrix
 from linreg_jax.core.passes import block_rows
 from linreg_jax.core.sparse import is_sparse, values_in_a_row
 from linreg_jax.data.messages import counted, quoted
@@ -58,6 +60,20 @@ class Predictor:
         if table_parts(data) is None:
             return self.of_rows(self.checked(data))
         return np.concatenate([self._empty(0), *self.batches(data, reading)], axis=1)
+
+    def traced(self, x: Any) -> Any:
+        """Give the mean, of shape (rows, targets), in x's dtype. One row may come as a vector."""
+        basis, dtype = self.design.basis, float_dtype(x)
+        if self.uncertainty or self.design.schema.absorbed:
+            raise ValueError("Intervals and absorbed effects need the host. Predict outside jit.")
+        n = basis.terms.features
+        if x.ndim < 2 and not is_sparse_matrix(x):
+            x = x.reshape(-1, 1) if n == 1 else x.reshape(1, -1)
+        if x.shape[1:] != (n,):
+            raise ValueError(f"x has the shape {x.shape}, but the model has {n} features.")
+        if basis.terms.degree > 1:
+            x = basis.astype(dtype).expand(as_float(x, dtype, "x"))
+        return hypothesis(self._basis_theta.astype(dtype), x)
 
     def batches(self, table: Data, reading: Reading | None = None) -> Iterator[np.ndarray]:
         """Predict a table in order, with NaN where a row lacks a value."""

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any, Unpack
 
-import jax
 import numpy as np
 
 from linreg_jax.core.arrays import EPS, as_float, as_rows, float_dtype, is_traced
@@ -78,8 +77,7 @@ def _of_tracers(
     )
     if shape != before:
         raise ValueError(f"(features, targets) is {shape} here, but was {before} before.")
-    basis = jax.tree.map(lambda array: array.astype(dtype), design.basis)
-    return dataclasses.replace(traced_moments(basis(rows)), design=design)
+    return dataclasses.replace(traced_moments(design.basis.astype(dtype)(rows)), design=design)
 
 
 def empty_moments(features: int, targets: int | None = None) -> Moments:

@@ -37,8 +37,7 @@ def constrained_slopes(rows: Centred, penalty: Penalty) -> tuple[Array, Array]:
     a *= varies(fixed.x_mean, jnp.linalg.norm(a, axis=0)).astype(a.dtype)[None]
     a, b = reduced(a, b) if m > n else (a, b)
 
-    def of_target(target: tuple[Array, Array, Penalty]) -> tuple[Array, Array]:
-        y, b, penalty = target
+    def of_target(y: Array, b: Array, penalty: Penalty) -> tuple[Array, Array]:
         problem = _Problem(a, b, stop_gradient(penalty))
         slopes = problem.search()
         free, held = ~problem.at_corner(slopes), jnp.zeros_like(slopes)
@@ -54,8 +53,8 @@ def constrained_slopes(rows: Centred, penalty: Penalty) -> tuple[Array, Array]:
         unknowns = root_of(gradient, jnp.where(free, slopes, 0), inverse)
         return jnp.where(free, unknowns, held), problem.excess(slopes).max(initial=0) <= _OPTIMAL
 
-    by_target = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (n, y.shape[1])).T, penalty)
-    slopes, converged = jax.lax.map(of_target, (y.T, b.T, by_target))
+    by_target = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (n, y.shape[1])), penalty)
+    slopes, converged = jax.vmap(of_target, 1)(y, b, by_target)
     return slopes.T, converged.all()
 
 

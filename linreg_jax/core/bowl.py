@@ -190,7 +190,7 @@ def _column_moments(x: AnyArray, shares: Array) -> tuple[Array, Array]:
         return product(x.with_values(values).T, shares)
 
     stored = jnp.ones_like(x.values)
-    is_full = product(x.with_values(stored).T, jnp.sign(shares)) == jnp.count_nonzero(shares)
+    is_full = product(x.with_values(stored).T, jnp.sign(shares)) == jnp.sign(shares).sum()
     unstored = jnp.where(is_full, 0, jnp.maximum(1 - over_entries(stored), 0))
     x_mean = over_entries(x.values)
     x_mean += over_entries(x.values - x.T.of_rows(x_mean)) - unstored * x_mean  # its rounding

@@ -143,7 +143,10 @@ def _listed(x: Any) -> tuple[Array, tuple[Array, Array]]:
     m, n = x.shape if x.ndim == 2 else (len(x), 1)
     rows = x.indices[:, 0].astype(jnp.int32)
     columns = x.indices[:, 1].astype(jnp.int32) if x.ndim == 2 else 0 * rows
-    rows, columns = rows + m * (rows < 0), columns + n * (columns < 0)
+    rows, columns = (
+        jnp.where(rows < 0, rows + m, rows),
+        jnp.where(columns < 0, columns + n, columns),
+    )
     inside = (rows >= 0) & (rows < m) & (columns >= 0) & (columns < n)
     places = jnp.where(inside, rows, m), jnp.where(inside, columns, n)
     return jnp.where(inside, x.data, jnp.zeros_like(x.data)), places

@@ -13,6 +13,7 @@ def root_of(equations: Map, solution: Array, inverse: Callable[[Map, Array], Arr
     """Give a known root its derivatives, of any order.
 
     The linearised equations must be their own transpose there. `inverse(apply, sides)` solves them.
+    Never call this under a scan of our own: JAX would drop the rule for the second derivative.
     """
     return jax.lax.custom_root(
         equations,

@@ -40,7 +40,7 @@ def evident_rounding(x: AnyArray) -> AnyArray:
             digits = xp.rint(x * 10.0 ** (14 - xp.floor(xp.log10(x)))).astype(np.int64)
             digits = np.gcd.reduce(digits, keepdims=True) if xp is np else digits
             ends_in_zeros = digits[None] % 10 ** np.arange(1, 15)[:, None, None] == 0
-            decimal *= 10.0 ** ends_in_zeros.all(axis=1).sum(axis=0)
+            decimal *= 10.0 ** ends_in_zeros.all(axis=1).sum(axis=0, dtype=float)
     is_whole = (x == xp.floor(x)).all(axis=0) & ~(is_single & (x > 2**24).any(axis=0))
     is_exact = is_whole | (decimal > 2 * SIX_DIGITS)
     return xp.where(is_exact, _FIFTEEN_DIGITS, xp.where(is_single, SINGLE_EPS, decimal))

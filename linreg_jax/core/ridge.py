@@ -77,7 +77,7 @@ def _ridge_path(parts: Parts, l2s: Array, intercept: bool, shape: tuple[int, ...
     rows = parts.centred(intercept)
     (m, n), eps, present = rows.x.shape, jnp.finfo(l2s.dtype).eps, rows.shares > 0
     roots = jnp.where(present, jnp.sqrt(jnp.where(present, rows.shares, 1)), 0)
-    a, b, taken = roots * rows.x, roots * rows.y, intercept * roots
+    a, b, taken = roots * rows.x, roots * rows.y, int(intercept) * roots
 
     if wide := m <= n + intercept:
         # The intercept and absent rows leave directions empty. Fill them, and project them away.

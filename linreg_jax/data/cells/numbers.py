@@ -30,9 +30,10 @@ _WRITTEN = (
     .replace(r"\u00a0", "\u00a0")
     .replace(r"\u202f", "\u202f")
 )
-_LIKELY = r"(?i)^(true|false|-?inf(inity)?|\PL+(e\PL+)?)$"
+_LIKELY = r"(?i)^(true|false|-?inf(inity)?|[^a-z]+(e[^a-z]+)?)$"
 """A quick test, which spares words the slow one."""
 _LOOKS_NUMERIC = re.compile(_WRITTEN, re.MULTILINE | re.ASCII)
+_PLAIN = re.compile(r"-?\d+(?:\.\d+)?", re.ASCII)
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -49,6 +50,8 @@ _GRAMMARS = {mark: re.compile(_grammar(mark)) for mark in ".,"}
 
 def looks_numeric(cell: str) -> bool:
     """Tell whether a cell is a number under either decimal mark."""
+    if _PLAIN.fullmatch(cell):
+        return True
     match = _LOOKS_NUMERIC.fullmatch(cell)
     return match is not None and any(g.match(match["digits"]) for g in _GRAMMARS.values())
 
@@ -110,7 +113,8 @@ def plain_numbers(text: pa.Array, mark: str) -> pa.Array | None:
 def written_numbers(text: pa.Array, mark: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Read each cell that is a number. Give the values, NaN elsewhere, and who has each unit."""
     values, units = np.full(len(text), np.nan), np.full(len(text), "", object)
-    likely = np.flatnonzero(matching(text, _LIKELY))
+    if not len(likely := np.flatnonzero(matching(text, _LIKELY))):
+        return values, {}
     values[likely], units[likely] = _values_and_units(text.take(likely), mark)
     read = ~np.isnan(values)
     return values, {unit: read & (units == unit) for unit in set(units[read])}

@@ -28,6 +28,8 @@ def as_mask(flags: pa.Array) -> np.ndarray:
 
 
 def matching(texts: pa.Array, pattern: str) -> np.ndarray:
+    if not len(texts):  # Arrow would still compile the pattern
+        return np.zeros(0, bool)
     return as_mask(pc.match_substring_regex(texts, pattern))
 
 

@@ -20,6 +20,7 @@ class Asides:
         self._heading = {_filled(row) for row in heading if not shape.is_data(row)}
         self._heading.add(_filled(header))
         self._name = next(((j, name) for j, name in enumerate(header) if name), None)
+        self._is_named_by_numbers = any(map(looks_numeric, header))
 
     def is_data(self, cells: Row) -> bool:
         return self._shape.is_data(bare(cells))
@@ -40,12 +41,13 @@ class Asides:
 
     def among(self, columns: Sequence[pa.Array]) -> dict[int, Row]:
         """Find them in columns of text. Most rows are cleared by two bytes of one number."""
-        suspects = self._without_numbers(columns)
+        is_suspect = np.zeros(len(columns[0]), bool)
+        is_suspect[self._without_numbers(columns)] = True
         if not self._shape.has_hashes:
-            suspects = np.union1d(suspects, np.flatnonzero(texts.starting_with(columns[0], b"#")))
-        if self._name is not None:
-            named = pc.indices_nonzero(pc.equal(columns[self._name[0]], self._name[1]))
-            suspects = np.union1d(suspects, named.to_numpy().astype(int))
+            is_suspect |= texts.starting_with(columns[0], b"#")
+        if self._name is not None and (not self._shape.numeric or self._is_named_by_numbers):
+            is_suspect |= texts.as_mask(pc.equal(columns[self._name[0]], self._name[1]))
+        suspects = np.flatnonzero(is_suspect)
         if not len(suspects):
             return {}
         cells = (texts.as_list(column.take(suspects).fill_null("")) for column in columns)
@@ -58,7 +60,7 @@ class Asides:
         for j in witnesses:
             column = columns[j] if len(rows) == len(columns[j]) else columns[j].take(rows)
             doubtful = np.flatnonzero(~texts.framed_as_numbers(column))
-            number = r"^\W*\d" if j in shape.with_units else r"^\PL*\d\PL*$"
+            number = r"^\W*\d" if j in shape.with_units else r"^[^a-zA-Z]*\d[^a-zA-Z]*$"
             if not len(rows := rows[doubtful[~texts.matching(column.take(doubtful), number)]]):
                 return rows
         is_worded = texts.matching(columns[shape.used[0]].take(rows), rf"{NOTE_START}|\S \S+ \S")

@@ -17,11 +17,11 @@ class Frame(Fragment):
         try:
             if hasattr(frame, "iloc") or isinstance(frame, Mapping):
                 names = list(map(str, frame))
-                columns = [SparseColumn.of(v) or _chunked(v) for _, v in frame.items()]
+                columns = [SparseColumn.of(v) or _arrow_column(v) for _, v in frame.items()]
             else:
                 table = pa.table(frame.collect() if hasattr(frame, "collect") else frame)
                 types, names = StoredTypes(table.schema), table.column_names
-                columns = list(map(_chunked, map(types.restored, names, table.columns)))
+                columns = list(map(types.restored, names, table.columns))
                 self.pandas_index = types.index
         except (pa.ArrowException, TypeError) as error:
             raise ValueError(f"The table cannot be read: {error}") from None
@@ -41,7 +41,7 @@ class Frame(Fragment):
         while name in self.names:
             name += "_"
         values = np.asarray(values) if isinstance(values, Sequence) else values
-        self._columns[name] = _chunked(values)
+        self._columns[name] = _arrow_column(values)
         self.names.append(name)
         return name
 
@@ -49,7 +49,7 @@ class Frame(Fragment):
         if len(values) != self._rows:
             raise ValueError(f"The table has {self._rows} rows, but {name} has {len(values)}.")
 
-    def column(self, name: str) -> pa.ChunkedArray:
+    def column(self, name: str) -> pa.Array | pa.ChunkedArray:
         return self._columns[name].slice(0, self._rows)
 
     def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
@@ -62,11 +62,6 @@ class Frame(Fragment):
         if self._matrix[0] != wanted:
             self._matrix = wanted, sparse_matrix([self._columns[name] for name in wanted])
         return self._matrix[1]
-
-
-def _chunked(values: Any) -> pa.ChunkedArray:
-    column = _arrow_column(values)
-    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
 
 def _arrow_column(values: Any) -> pa.Array | pa.ChunkedArray:
@@ -107,7 +102,7 @@ def _from_categorical(column: Any) -> pa.Array:
     """Write its levels as text, unless they are integers: they may be of any type, as cut's are."""
     levels = column.categories
     if levels.inferred_type in ("integer", "string"):
-        levels = whole(_chunked(levels.to_series()))
+        levels = whole(_arrow_column(levels.to_series()))
     else:
         levels = pa.array(list(map(str, levels)), pa.string())
     return pa.DictionaryArray.from_arrays(column.codes, levels, mask=column.codes < 0)

@@ -12,6 +12,7 @@ from linreg_jax.data.messages import counted, option, quoted
 from linreg_jax.data.options import Reading
 
 _MAX_HEADER_ROWS = 4
+_MAX_DOUBTFUL_ROWS = 30
 
 
 class Line(NamedTuple):
@@ -75,7 +76,8 @@ def _top(lines: Sequence[Line], shape: Shape) -> list[Line]:
     for line in lines:
         top.append(line := line._replace(cells=bare(line.cells)))
         doubtful += shape.is_data(line.cells)
-        if shape.is_data(line.cells) and (not line.cells[0][:1].isalpha() or doubtful > 30):
+        is_plain = shape.is_full(line.cells) and not line.cells[0][:1].isalpha()
+        if shape.is_data(line.cells) and (is_plain or doubtful > _MAX_DOUBTFUL_ROWS):
             break
     return top
 
@@ -127,7 +129,8 @@ def _fitted(header: list[str], shape: Shape) -> list[str]:
     if not any(header[shape.width :]) and len(header) > shape.used[-1]:
         return [*header, *[""] * shape.width][: shape.width]
     first = shape.columns[0]
-    counting = all(cell.isdigit() for cell in first) and len(first) > 1
+    is_enough = len(first) > 1 or first == ("2",)  # the later half of two rows
+    counting = is_enough and all(cell.isdigit() for cell in first)
     counting = counting and all(int(b) > int(a) for a, b in itertools.pairwise(first))
     labels = len(set(first)) == len(first) and (0 not in shape.numeric or counting)
     return ["", *header] if len(header) == shape.width - 1 and labels else header

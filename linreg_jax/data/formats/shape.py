@@ -15,7 +15,8 @@ from linreg_jax.data.options import Reading
 
 NOTE_START = r"(?i)^\s*([#*†‡©(\[]|//|[-=_]{3}|[a-z][\w .()]*:(\s|$)|(notes?|sources?|copyright)\b)"
 
-_SAMPLE_CELLS = 20_000
+_SAMPLE_CELLS = 10_000
+_MAX_NUMBER = 64
 _SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _LETTERS = re.compile(r"[^\W\d_]{3}")
 
@@ -28,7 +29,7 @@ def bare(cells: Row) -> list[str]:
 
 
 def has_number(cell: str) -> bool:
-    return looks_numeric(cell) or unit_of(cell) is not None
+    return len(cell) < _MAX_NUMBER and (looks_numeric(cell) or unit_of(cell) is not None)
 
 
 def typical(rows: Sequence[Row]) -> Sequence[Row]:

@@ -19,9 +19,10 @@ class SparseColumn:
     @classmethod
     def of(cls, column: Any) -> "SparseColumn | None":
         """Take a pandas column, if it holds sparse numbers."""
-        array = getattr(column, "array", column)
-        if not hasattr(array, "sp_values") or array.sp_values.dtype.kind not in "biuf":
+        kind = getattr(column, "dtype", None)
+        if not hasattr(kind, "fill_value") or column.dtype.subtype.kind not in "biuf":
             return None
+        array = getattr(column, "array", column)
         fill = (
             array.fill_value if isinstance(array.fill_value, int | float | np.generic) else np.nan
         )
@@ -34,13 +35,13 @@ class SparseColumn:
     def is_mostly_missing(self) -> bool:
         return self.fill != self.fill and 2 * len(self.rows) < self.size
 
-    def slice(self, start: int, size: int) -> pa.ChunkedArray:
+    def slice(self, start: int, size: int) -> pa.Array:
         """Give some rows in full."""
         kind = np.result_type(self.values, self.fill)
         dense = np.full(min(size, self.size - start), self.fill, kind)
         stored = slice(*np.searchsorted(self.rows, [start, start + size]))
         dense[self.rows[stored] - start] = self.values[stored]
-        return pa.chunked_array([dense])
+        return pa.array(dense)
 
 
 def sparse_matrix(columns: Sequence[SparseColumn]) -> Any:

@@ -162,7 +162,7 @@ class TextFile(WrittenTable):
     def _blocks(self) -> Iterator[bytearray]:
         """Cut the data, as UTF-8, at the ends of rows, so that blocks parse side by side.
 
-        Arrow's streaming reader parses on one thread, and reads 32 blocks ahead.
+        Arrow's streaming reader does the same work, but all on one thread.
         """
         size = max(_BLOCK_BYTES, min(len(self.names) * _BYTES_PER_COLUMN, 1 << 26))
         with self._bytes() as stream:

@@ -50,14 +50,15 @@ def holds_codes(name: str, profile: Profile) -> bool:
 
 def holds_dates(name: str, profile: Profile) -> bool:
     """Numbers such as 20241231 are dates only under a name for one."""
-    are_compact = profile.compact_dates == profile.numbers > 0 and not profile.words
-    is_named_so = _has_word(name, _DATE) or is_time(name)
-    written = 2 * profile.dates > profile.numbers + profile.words
-    return profile.declared == "date" or written or (are_compact and is_named_so)
+    if profile.compact_dates == profile.numbers > 0 and not profile.words:
+        return _has_word(name, _DATE) or is_time(name)
+    return profile.declared == "date" or 2 * profile.dates > profile.numbers + profile.words
 
 
 def row_of_totals(profile: Profile) -> Sighting | None:
     """Find a row labelled as a total, unless that is a level among others that repeat."""
+    if not profile.totals:
+        return None
     levels, rows = len(profile.spellings), sum(profile.spellings.values())
     is_level = profile.words > profile.numbers and (2 * levels <= rows or levels == 2)
     is_level &= profile.totals > 1 or levels == 2

@@ -42,6 +42,8 @@ class Profile:
     sum: float = 0.0
     """Of the numbers, where their mean is needed."""
     declared: str | None = None
+    unit: str | None = None
+    """A word that follows its numbers, such as "kg"."""
     whole: bool = True
     consecutive: bool = True
     """Whether each number is one more than the last, within each batch."""
@@ -69,11 +71,6 @@ class Profile:
     def units(self) -> dict[str, Sighting]:
         return {key[5:]: at for key, at in self.sightings.items() if key.startswith("unit ")}
 
-    @property
-    def unit(self) -> str | None:
-        """The word that follows its numbers, such as "kg"."""
-        return next((unit for unit in self.units if unit and unit not in SIGNS), None)
-
     def add(self, other: "Profile") -> None:
         self.numbers += other.numbers
         self.words += other.words
@@ -82,6 +79,7 @@ class Profile:
         self.totals += other.totals
         self.sum += other.sum
         self.declared = self.declared or other.declared
+        self.unit = self.unit or other.unit
         self.whole &= other.whole
         self.consecutive &= other.consecutive
         self.longest_run = max(self.longest_run, other.longest_run)
@@ -109,6 +107,7 @@ def profile(
         return batch.fragment.label, batch.start + int(index), cells.text(index)
 
     result = Profile(declared=cells.declared)
+    result.unit = next((unit for unit in cells.units if unit not in SIGNS), None)
     result.sightings = {f"unit {unit}": sighting(index) for unit, index in cells.units.items()}
     values = cells.numbers if cells.bounds else cells.numbers[~np.isnan(cells.numbers)]
     result.numbers = len(values)

@@ -198,7 +198,7 @@ def test_a_new_level_has_no_row(kind):
     schema = opened({"g": IDS[kind], "x": CODES, "y": CODES}, absorb=("g",)).schema
     new = {"g": [IDS[kind][0], type(IDS[kind][0].item())(9999), None], "x": [1, 2, 3]}
     inputs = Inputs([new], schema.with_roles((), None), Reading())
-    assert [batch.complete.tolist() for batch in inputs] == [[True, False, False]]
+    assert [batch.complete.tolist() for batch, _ in inputs] == [[True, False, False]]
     assert inputs.cautions() == [
         "No prediction for 1 row with a missing value.",
         'No prediction for 1 row in which "g" has a level that was not fitted. '

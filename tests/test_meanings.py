@@ -275,7 +275,7 @@ def test_compact_dates_and_months(form, write):
 def test_what_only_looks_like_a_compact_date():
     table = {
         "sales": [20210301, 20210415, 20220101] * 16,
-        "who": ["Mary 12", "May 12"] * 24,
+        "who": ["Mark-12", "May 12"] * 24,
         "y": Y,
     }
     assert_allclose(lj.fit(table, "y").theta, lstsq(np.c_[table["sales"], GROUP % 2], Y))

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from linreg_jax.data.expressions import DATE_PARTS, Expression
+from linreg_jax.data.expressions import Expression
+from linreg_jax.data.formulas import DATE_PARTS
 from linreg_jax.data.schema import MISSING, USUAL_FIRST_YEAR, Column, Schema, columns_of
 
 

@@ -19,7 +19,7 @@ from linreg_jax.fitting.first_pass import Condensed
 from linreg_jax.fitting.inference import ROBUST, Uncertainty
 from linreg_jax.fitting.penalties import ColumnPenalties, Penalties
 from linreg_jax.fitting.reduction import Reduced
-from linreg_jax.solvers.directed import Data
+from linreg_jax.solvers.directed import FullData
 from linreg_jax.solvers.options import Descent, Exact
 from linreg_jax.solvers.redundancy import Relations
 from linreg_jax.solvers.solution import History
@@ -99,10 +99,10 @@ class Job:
         return self.penalties.standardised(self.reduced.factor.columns, self.reduced.factor.sd)
 
     @functools.cached_property
-    def data(self) -> Data:
+    def data(self) -> FullData:
         by_range = needs_ranges(self.settings.solver.scaling)
         spans = self.condensed.spans(self.reduced.factor.columns, needed=by_range)
-        return Data(self.source, pass_for(self.design.basis), self.condensed.size, spans)
+        return FullData(self.source, pass_for(self.design.basis), self.condensed.size, spans)
 
     def outcome(
         self,

@@ -32,7 +32,7 @@ _VALUES_IN_A_STACK = 1 << 19
 
 
 @dataclasses.dataclass(frozen=True)
-class Data:
+class FullData:
     """What descent may need of the data beyond its factor."""
 
     source: Source
@@ -42,7 +42,7 @@ class Data:
     """max − min of the factor's columns, if a scaling needs it."""
 
 
-def descend(problem: Problem, solver: Descent, data: Data) -> Solution:
+def descend(problem: Problem, solver: Descent, data: FullData) -> Solution:
     descender, limit = _descender(problem, solver, data), _step_limit(problem, solver, data.rows)
     alphas = np.array(LADDER if solver.alpha is None else [solver.alpha])
     if solver.alpha is None and descender.limit is not None:
@@ -82,7 +82,7 @@ def unit_of_steps(plain: bool, y_spread: np.ndarray) -> float:
     return 1.0 if plain or not y_spread.any() else float(y_spread.max())
 
 
-def _descender(problem: Problem, solver: Descent, data: Data) -> Descender:
+def _descender(problem: Problem, solver: Descent, data: FullData) -> Descender:
     method, k = solver.method, len(problem.y_centre)
     scaling = preconditioner(solver.scaling, problem.factor, problem.penalty.l2, data.spans)
     unit = unit_of_steps(method.plain, problem.y_spread)
@@ -108,7 +108,7 @@ def _descender(problem: Problem, solver: Descent, data: Data) -> Descender:
     )
 
 
-def _on_batches(coordinates: Coordinates, solver: Descent, data: Data) -> stepping.Advance:
+def _on_batches(coordinates: Coordinates, solver: Descent, data: FullData) -> stepping.Advance:
     problem, factor = coordinates.problem, coordinates.problem.factor
     size = min(solver.batch_size or 1, padded_size(data.rows))
     most = int(

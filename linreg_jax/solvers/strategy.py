@@ -9,7 +9,7 @@ from linreg_jax.core.rates import ladder
 from linreg_jax.solvers import any_loss, directed, huber, newton
 from linreg_jax.solvers.any_loss import Minimum
 from linreg_jax.solvers.coordinates import Coordinates
-from linreg_jax.solvers.directed import Data
+from linreg_jax.solvers.directed import FullData
 from linreg_jax.solvers.first_order import best_by_cost
 from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.preconditioner import preconditioner
@@ -24,7 +24,7 @@ _DEAR_STEP = 5000
 _MAX_NEWTON_STEPS = 20
 
 
-def least_squares(problem: LeastSquares, solver: Descent, data: Data) -> Solution:
+def least_squares(problem: LeastSquares, solver: Descent, data: FullData) -> Solution:
     """Left alone, sweep α on scaled features, and whiten them if that has not arrived."""
     if solver.is_directed:
         with host_precision():
@@ -45,7 +45,7 @@ def least_squares(problem: LeastSquares, solver: Descent, data: Data) -> Solutio
     return solution._replace(history=swept.history.then(solution.history)) if swept else solution
 
 
-def _swept(problem: LeastSquares, solver: Descent, data: Data) -> tuple[Solution, Measure]:
+def _swept(problem: LeastSquares, solver: Descent, data: FullData) -> tuple[Solution, Measure]:
     coordinates = Coordinates(
         problem, preconditioner(solver.scaling, problem.factor, problem.penalty.l2, data.spans)
     )
@@ -64,7 +64,7 @@ def _swept(problem: LeastSquares, solver: Descent, data: Data) -> tuple[Solution
 
 
 def other_loss(
-    each: list[RowProblem], solver: Descent, data: Data
+    each: list[RowProblem], solver: Descent, data: FullData
 ) -> tuple[Solution, list[Minimum]]:
     """Left alone, minimise each target's problem by passes. Also give each one's own result."""
     # A line search needs passes within a step, which only our own L-BFGS can make.

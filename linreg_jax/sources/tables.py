@@ -24,7 +24,7 @@ from linreg_jax.sources.source import Source
 class Tables(Source):
     def __init__(
         self,
-        parts: Sequence[Any],
+        sources: Sequence[Any],
         y: Any,
         weights: Any,
         request: Request,
@@ -37,18 +37,18 @@ class Tables(Source):
         self._codes_are_final = self._read_all = not keys
         self.one_target = np.ndim(y) == 0 or (np.ndim(y) == 1 and not _are_names(y))
         self.chooses_features = not request.features
-        self.may_change = any(isinstance(part, str | os.PathLike) for part in parts)
-        given = parts
-        parts, y, weights = hosts.together(lambda: _with_named_columns(given, y, weights))
-        self._keys = hosts.together(lambda: [_name_or_labels(key, given, parts) for key in keys])
-        self.may_be_copy = any(hosts.gather(lambda: any(isinstance(p, Frame) for p in parts)))
-        parts = parts if self.may_be_copy else hosts.share_of(parts)
+        self.may_change = any(isinstance(source, str | os.PathLike) for source in sources)
+        given = sources
+        sources, y, weights = hosts.together(lambda: _with_named_columns(given, y, weights))
+        self._keys = hosts.together(lambda: [_name_or_labels(key, given, sources) for key in keys])
+        self.may_be_copy = any(hosts.gather(lambda: any(isinstance(p, Frame) for p in sources)))
+        sources = sources if self.may_be_copy else hosts.share_of(sources)
         names = tuple(key for key in self._keys if isinstance(key, str))
         request = dataclasses.replace(request, targets=as_names(y), weights=weights, keys=names)
         self._table: Table = (
-            GuessedTable(parts, request, reading, hosts.gather)
+            GuessedTable(sources, request, reading, hosts.gather)
             if schema is None
-            else table_like(schema, parts, request, reading, hosts.gather)
+            else table_like(schema, sources, request, reading, hosts.gather)
         )
         self.schema = self._table.schema
 
@@ -92,10 +92,10 @@ class Tables(Source):
         return notes
 
 
-def _name_or_labels(key: Key, given: Sequence[Any], parts: Sequence[Any]) -> str | Labels:
+def _name_or_labels(key: Key, given: Sequence[Any], sources: Sequence[Any]) -> str | Labels:
     if isinstance(key, str):
         return key
-    if len(parts) != 1 or not isinstance(frame := parts[0], Frame):
+    if len(sources) != 1 or not isinstance(frame := sources[0], Frame):
         raise ValueError("With files, give the groups by their column's name, not as an array.")
     _check_alignment(given[0], key)
     return labels_of(key, len(frame.column(frame.names[0])))
@@ -106,16 +106,18 @@ def _are_names(y: Any) -> bool:
     return several or isinstance(y, str | int)
 
 
-def _with_named_columns(parts: Sequence[Any], y: Any, weights: Any) -> tuple[Any, Any, Any]:
+def _with_named_columns(sources: Sequence[Any], y: Any, weights: Any) -> tuple[Any, Any, Any]:
     """Open frames and folders. Add a target and weights that come apart, as in fit(x, series)."""
-    parts = with_folders_listed(parts)
-    opened = [part if isinstance(part, str | os.PathLike) else Frame(part) for part in parts]
+    sources = with_folders_listed(sources)
+    opened = [
+        source if isinstance(source, str | os.PathLike) else Frame(source) for source in sources
+    ]
     if _are_names(y) and (weights is None or isinstance(weights, str)):
         return opened, y, weights
     if len(opened) != 1 or not isinstance(frame := opened[0], Frame):
         raise ValueError("With files, give the target and the weights by their columns' names.")
     for other in y, weights:
-        _check_alignment(parts[0], other)
+        _check_alignment(sources[0], other)
     if hasattr(y, "columns"):
         targets = Frame(y)
         y = [frame.append(name, targets.column(name)) for name in targets.names]

@@ -11,7 +11,9 @@ ORDERS = ("dmy", "mdy")
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _WEEKDAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]
-_MONTH = rf"(?:{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|(?:t?em|o)ber)?\.?"
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+# With no day beside it, a month must be spelled rightly, or Mark-12 would be a date.
+_LONE_MONTH = rf"(?:{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|(?:t?em|o)ber)?\.?"
 _DAY = r"(?:0?[1-9]|[12]\d|3[01])"
 _YEAR = r"(?:\d{4}|\d\d)"
 _DATE = "|".join(
@@ -22,11 +24,11 @@ _DATE = "|".join(
         r"[0-3]\d\.(?:0[1-9]|1[0-2])\.\d\d",
         rf"{_DAY}[- /]{_MONTH}[- /]{_YEAR}",
         rf"{_MONTH} {_DAY},? \d{{4}}",
-        r"\d{4}[-/](?:0[1-9]|1[0-2])",
+        r"\d{4}-(?:0[1-9]|1[0-2])",
         r"(?:0?[1-9]|1[0-2])/\d{4}",
-        rf"{_MONTH}(?:[-/]| ?')?{_YEAR}|{_MONTH},? \d{{4}}",
-        rf"\d{{4}}[- /]{_MONTH}(?:[- /]{_DAY})?",
-        rf"{_DAY}{_MONTH}{_YEAR}",
+        rf"{_LONE_MONTH}(?:(?:[-/]| ?')?{_YEAR}|,? \d{{4}})",
+        rf"\d{{4}}[- /]{_LONE_MONTH}(?:[- /]{_DAY})?",
+        rf"{_DAY}{_LONE_MONTH}{_YEAR}",
         r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d",
     ]
 )

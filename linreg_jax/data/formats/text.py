@@ -8,15 +8,11 @@ import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import chardet
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from linreg_jax.data.cells.texts import as_list
 from linreg_jax.data.formats.layout import Line, find_layout, ragged
 from linreg_jax.data.formats.separators import (
     BLANK,
@@ -24,11 +20,10 @@ from linreg_jax.data.formats.separators import (
     find_separator,
     holds_rows,
     split,
-    without_spaces_at_quotes,
 )
-from linreg_jax.data.formats.shape import Row
+from linreg_jax.data.formats.text_blocks import BlockParser
 from linreg_jax.data.formats.written import WrittenTable
-from linreg_jax.data.fragment import whole, workers
+from linreg_jax.data.fragment import workers
 from linreg_jax.data.messages import option, quoted
 from linreg_jax.data.options import Reading
 from linreg_jax.data.pipeline import overlapped
@@ -43,16 +38,8 @@ _OTHER_ENCODINGS = (
 _SAMPLE_BYTES = 1 << 18
 _SAMPLE_LINES = 200
 _MAX_COMMENTS = 5000
-_FOOT_BYTES = 1 << 14
 _BLOCK_BYTES = 1 << 22
 _BYTES_PER_COLUMN = 1 << 14
-
-
-class _Block(NamedTuple):
-    columns: list[pa.Array]
-    asides: list[Row]
-    multiline: bool = False
-    """Whether a cell may run over several lines."""
 
 
 class TextFile(WrittenTable):
@@ -79,6 +66,7 @@ class TextFile(WrittenTable):
                 f"{label}: took a quote after a separator and a space as opening a cell."
             )
         super().__init__(label, find_layout(label, lines, reading, wanted), remarks)
+        self._parser = BlockParser(self.names, self._separator, self._layout.asides)
         self.natural_mark = "." if self._separator in ", " or len(self.names) == 1 else None
         if self._encoding == "cp1252" and not "".join(self.names).isascii():
             self.doubt = (
@@ -146,7 +134,7 @@ class TextFile(WrittenTable):
         try:
             with self._explained():
                 for columns, asides, multiline in overlapped(
-                    self._parse, self._blocks(), workers()
+                    self._parser.parse, self._blocks(), workers()
                 ):
                     if multiline:
                         self._check_quotes(columns, start)
@@ -155,7 +143,7 @@ class TextFile(WrittenTable):
                     yield dict(zip(self.names, columns, strict=True))
         except pa.ArrowInvalid as error:
             for line in self._lines():
-                if len(line.cells) != len(self.names) and not self._is_aside(line.cells):
+                if len(line.cells) != len(self.names) and not self._parser.is_aside(line.cells):
                     raise ValueError(ragged(self.label, line, len(self.names))) from None
             raise ValueError(f"{self.label} cannot be read ({error}). Check its quotes.") from None
 
@@ -184,88 +172,6 @@ class TextFile(WrittenTable):
                     yield block
             if held:
                 yield held
-
-    def _parse(self, block: bytearray) -> _Block:
-        if self._separator == " ":
-            parsed = self._spaced(block)
-        else:
-            try:
-                parsed = self._separated(block)
-            except pa.ArrowInvalid:
-                parsed = self._separated(without_spaces_at_quotes(block, self._separator))
-        if not (asides := self._layout.asides.among(parsed.columns)):
-            return parsed
-        others = np.delete(np.arange(len(parsed.columns[0])), list(asides))
-        columns = [column.take(others) for column in parsed.columns]
-        return _Block(columns, [*parsed.asides, *asides.values()], parsed.multiline)
-
-    def _separated(self, block: bytearray) -> _Block:
-        has_quotes, asides = b'"' in block, list[Row]()
-
-        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-            if row.text.strip(BLANK):
-                asides.append(cells := self._cells(row.text))
-                if not self._is_aside(cells, block):
-                    return "error"
-            return "skip"
-
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(block),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(block) + 1, column_names=self.names
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._separator,
-                quote_char='"' if has_quotes else False,
-                newlines_in_values=has_quotes,
-                ignore_empty_lines=len(self.names) > 1,
-                invalid_row_handler=on_ragged,
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=not block.isascii(),
-                column_types=dict.fromkeys(self.names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-        multiline = has_quotes and block.count(b"\n", 0, -1) + 1 != len(table)
-        return _Block(list(map(whole, table.columns)), asides, multiline)
-
-    def _spaced(self, block: bytearray) -> _Block:
-        lines = pc.utf8_trim(pa.array(bytes(block).splitlines(), pa.string()), BLANK)
-        lines, width = lines.filter(pc.not_equal(lines, "")), len(self.names)
-        if b'"' in block:
-            rows = pa.array(list(map(self._cells, as_list(lines))))
-        else:
-            rows = pc.ascii_split_whitespace(lines)
-        is_ragged = pc.not_equal(pc.list_value_length(rows), width)
-        if asides := rows.filter(is_ragged).to_pylist():
-            if not all(self._is_aside(cells, block) for cells in asides):
-                raise pa.ArrowInvalid("a row is ragged")
-            rows = rows.filter(pc.invert(is_ragged))
-        cells = rows.flatten()
-        return _Block([cells.take(np.arange(j, len(cells), width)) for j in range(width)], asides)
-
-    def _cells(self, text: str) -> list[str]:
-        with contextlib.suppress(csv.Error):
-            return next(split(text.splitlines(keepends=True) or [""], self._separator)).cells
-        return []
-
-    def _is_aside(self, cells: list[str], block: bytearray | None = None) -> bool:
-        """Judge a row of another width. One whose quote has swallowed data is no note."""
-        asides = self._layout.asides
-        if any(asides.is_data(self._cells(line)) for line in "".join(cells).splitlines()[1:]):
-            return False
-        if asides.holds(cells):
-            return True
-        return block is not None and cells in self._foot(block) and asides.holds(cells, True)
-
-    def _foot(self, block: bytearray) -> list[list[str]]:
-        """Give the rows that an empty line sets apart from the last row of data."""
-        lines = block[-_FOOT_BYTES:].decode(errors="replace").splitlines()
-        rows = map(self._cells, reversed(lines))
-        below = list(itertools.takewhile(lambda row: not self._layout.asides.is_data(row), rows))
-        return list(itertools.dropwhile(any, reversed(below)))
 
     def _check_quotes(self, columns: list[pa.Array], start: int) -> None:
         """Refuse a stray quote, such as a ditto mark, that swallows the rows up to the next one."""

@@ -1,18 +1,13 @@
-"""Decide from a survey which columns to use, and as what."""
+"""Make a schema from a survey."""
 
 import dataclasses
-import itertools
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from linreg_jax.data.cells import dates
 from linreg_jax.data.cells.column import Cells
-from linreg_jax.data.cells.levels import level_keys
-from linreg_jax.data.cells.numbers import looks_numeric
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.fragment import Batch, Header
 from linreg_jax.data.messages import counted, listed, option, quoted
@@ -20,6 +15,7 @@ from linreg_jax.data.notes import Notes
 from linreg_jax.data.options import Reading, Request
 from linreg_jax.data.planning import gaps, meanings
 from linreg_jax.data.planning.date_columns import date_column
+from linreg_jax.data.planning.kinds import Kinds
 from linreg_jax.data.planning.levels import describe, with_baseline, with_levels
 from linreg_jax.data.planning.number_columns import number_column
 from linreg_jax.data.planning.profiles import Profile, Sighting, presence, profile
@@ -27,10 +23,6 @@ from linreg_jax.data.planning.roles import Roles
 from linreg_jax.data.planning.survey import Survey, check_levels
 from linreg_jax.data.planning.tally import Tally
 from linreg_jax.data.schema import Column, Schema, gap_indicator
-
-MAX_UNASKED_LEVELS = 100
-
-_MAX_WORDED_LEVELS = 20
 
 
 @dataclasses.dataclass
@@ -63,8 +55,7 @@ class Planner:
         except ValueError as error:
             raise ValueError(f"{error}{header.doubt}") from None
         self._has_intercept = request.intercept or bool(request.absorb)
-        is_spare = {*header.unnamed, "index"}.__contains__
-        self._leading = set(itertools.takewhile(is_spare, header.columns))
+        self._kinds = Kinds(self.roles, header)
         self._sparse = set(self.roles.selection.sparse)
 
     def survey(self, batch: Batch, cells: Mapping[str, Cells]) -> Survey:
@@ -77,7 +68,7 @@ class Planner:
             if is_declared or (name in roles.selection.categories and may_be_levels):
                 survey.profiles[name] = presence(column)
             else:
-                may_be_index = self._may_be_index(name)
+                may_be_index = self._kinds.may_be_index(name)
                 survey.profiles[name] = profile(name, cells, batch, is_named, may_be_index)
                 if roles.keeps_gaps:
                     numbers = column.numbers[np.isfinite(column.numbers)]
@@ -94,7 +85,7 @@ class Planner:
             n for n in self._header.pandas_index if roles.chooses and n not in roles.named
         ]:
             plan.decisions.append(f"Left out the index that pandas stored: {listed(index)}.")
-        kinds = self._kinds(survey, place, plan)
+        kinds = self._kinds.of(survey, place, plan)
         features = tuple(f for f in roles.features if all(name in kinds for name in f.columns))
         if not features:
             raise ValueError(" ".join(["No column is left to use as a feature.", *plan.cautions]))
@@ -132,118 +123,6 @@ class Planner:
         for term in plan.schema.terms:
             check_levels(term.feature.name, math.prod(term.shape))
         return plan
-
-    def _kinds(
-        self, survey: Survey, place: Callable[[Sighting], str], plan: Plan
-    ) -> dict[str, str]:
-        """Give the kind of each variable that is used, and say why the others are not."""
-        kinds, counter = {}, self._row_counter(survey)
-        for name in self.roles.variables:
-            if name in self._sparse or name in self.roles.derived:
-                kinds[name] = "category" if self._is_categorical(name) else "number"
-                continue
-            kind = self._kind(name, survey.profiles[name])
-            total = meanings.row_of_totals(survey.profiles[name])
-            if total and name not in self.roles.categorical:
-                raise ValueError(
-                    f"{place(total)}: this looks like a row of totals, because it is labelled "
-                    f"{quoted(total[2])}. Remove it or, if it is data, pass "
-                    f"{option('categorical', name)}."
-                )
-            if kind == "category" and (odd := _without_unit(survey.profiles[name])):
-                plan.cautions.append(
-                    f"{quoted(name)} was read as text, since {quoted(odd[2])} at {place(odd)} is "
-                    f"not in {survey.profiles[name].unit}, as most are."
-                )
-            if name == counter:
-                plan.cautions.append(f"Left out {quoted(name)}: it counts the rows. {_way_in()}.")
-            elif not (reason := self._reason_to_leave(name, survey)):
-                kinds[name] = kind
-            elif name in self.roles.named:
-                raise ValueError(f"The column {quoted(name)} cannot be used: {reason}.")
-            elif kind != "empty" or name not in self._header.unnamed:
-                plan.cautions.append(f"Left out {quoted(name)}: {reason}.")
-        return kinds
-
-    def _is_categorical(self, name: str) -> bool:
-        if name in self.roles.categorical and name in self.roles.formulas:
-            raise self._arithmetic_refused(name)
-        if name in self.roles.categorical and name in self.roles.amounts:
-            raise ValueError(f"{quoted(name)} must be a number here, so it cannot be a category.")
-        return name in self.roles.categorical
-
-    def _arithmetic_refused(self, name: str) -> ValueError:
-        return ValueError(
-            f"{quoted(name)} is a category, so {quoted(self.roles.formulas[name])} cannot do "
-            f"arithmetic on it. It can only multiply other columns, as in {quoted(f'x*{name}')}. "
-            "If its levels are amounts, convert it to numbers in the table."
-        )
-
-    def _kind(self, name: str, profile: Profile) -> str:
-        if profile.declared == "nested":
-            return "nested"
-        if profile.numbers + profile.words == 0:
-            return "empty"
-        if self._is_categorical(name):
-            return "category"
-        if meanings.holds_dates(name, profile) and profile.declared != "category":
-            return "date"
-        words = [text for text in profile.spellings if not looks_numeric(text)]
-        # A few marks such as "-" or "<5" stand in for numbers, however often they occur.
-        marks = profile.numbers and len(words) <= 2 and not any(map(str.isalpha, "".join(words)))
-        is_text = bool(profile.words > profile.numbers and not marks)
-        # "1 year" beside "2 years" is a level, but a named column of many values has a slip.
-        is_slip = name in self.roles.named and len(profile.spellings) > _MAX_WORDED_LEVELS
-        is_text |= _without_unit(profile) is not None and not is_slip
-        is_declared = profile.declared == "category"
-        if name in self.roles.formulas and (is_declared or not profile.numbers):
-            raise self._arithmetic_refused(name)
-        are_codes = not profile.words and meanings.holds_codes(name, profile)
-        is_category = is_declared or is_text or are_codes
-        return "category" if is_category and name not in self.roles.amounts else "number"
-
-    def _may_be_index(self, name: str) -> bool:
-        is_suspect = name in self._leading or meanings.is_identifier(name)
-        return is_suspect and name not in self.roles.named
-
-    def _row_counter(self, survey: Survey) -> str | None:
-        """Find a first column that only counts the rows, beside other features."""
-        name = next((c for c in self._header.columns if c not in self._leading), "")
-        if name in self.roles.named or name in self._sparse or name not in self.roles.variables:
-            return None
-        is_variable = self._header.has_header and re.fullmatch(r"x\d*", name)
-        if is_variable or self._may_be_index(name):
-            return None
-        others = (f.name for f in self.roles.features if f.name != name)
-        left_out = (c in survey.profiles and self._reason_to_leave(c, survey) for c in others)
-        counts = meanings.counts_rows(name, survey.profiles[name])
-        return name if counts and not all(left_out) else None
-
-    def _reason_to_leave(self, name: str, survey: Survey) -> str | None:
-        kind = self._kind(name, profile := survey.profiles[name])
-        if kind in ("empty", "nested"):
-            return "it has no values" if kind == "empty" else "it holds neither numbers nor text"
-        if name in self.roles.named:
-            return None
-        if kind == "date":
-            return f"it holds dates. {_way_in()}"
-        is_unnamed = name in self._header.unnamed
-        is_index = self._may_be_index(name) and profile.whole and name not in survey.declared
-        if is_index and (kind == "number" or not is_unnamed):
-            return f"it is an {'unnamed index' if is_unnamed else 'identifier'}. {_way_in()}"
-        if kind != "category":
-            return None
-        if name in survey.declared:
-            what, levels = "a category", len(survey.declared[name])
-        else:
-            what = "text" if profile.words else "a code"
-            levels = len(level_keys(pa.array(profile.spellings, pa.string())).unique())
-            if levels > MAX_UNASKED_LEVELS:
-                return f"it is {what} with over {MAX_UNASKED_LEVELS} levels. {_way_in()}"
-        present = profile.numbers + profile.words
-        if levels > max(present / 2, 5) or levels == present > 2:
-            return f"it is {what} with {levels:,} levels in {present:,} rows. {_way_in()}"
-        return None
 
     def _in_place_of_intercept(
         self, features: Sequence[Expression], kinds: Mapping[str, str]
@@ -308,12 +187,3 @@ class Planner:
         else:
             plan.decisions.append(f"{quoted(name)}: a category of {listed(column.labels, 6)}.")
         return column
-
-
-def _without_unit(profile: Profile) -> Sighting | None:
-    """Find a cell that lacks the word which follows the other numbers."""
-    return (profile.sightings.get("word") or profile.units.get("")) if profile.unit else None
-
-
-def _way_in() -> str:
-    return f"Name it with {option('features')} to use it"

@@ -73,8 +73,10 @@ class Split:
         return self.map(lambda part: part.copy())
 
     def __matmul__(self, theta: np.ndarray) -> np.ndarray:
-        first, *others = (part @ theta[places] for part, places in self.items())
-        return sum(others, first)
+        total, *others = (_times(part, theta[places]) for part, places in self.items())
+        for other in others:
+            total += other
+        return total
 
     def __rmatmul__(self, rows: np.ndarray) -> np.ndarray:
         sums = np.empty((self.shape[1], *rows.shape[:-1]))
@@ -204,11 +206,14 @@ def from_arrays(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, wid
     return part
 
 
+def _times(part: Part, theta: np.ndarray) -> np.ndarray:
+    return part @ theta if is_sparse(part) else np.dot(part, theta)  # @ is slow on one column
+
+
 def _transposed(part: Part) -> Part:
     if not is_sparse(part):
         return part.T
-    flipped = _scipy().csc_array((part.shape[1], 0))
-    flipped.resize(part.shape[::-1])
+    flipped = _scipy().csc_array(part.shape[::-1])
     flipped.data, flipped.indices, flipped.indptr = part.data, part.indices, part.indptr
     return flipped
 

@@ -98,6 +98,11 @@ def trusted_factor(
     ridges = penalties.standardised(factor.columns, factor.sd).l2 if penalties else 0.0
     l2 = float(np.min(ridges, initial=np.inf))
     error, residual_error = moment_errors(factor, l2, eps)
+    if error > MAX_ERROR and condensed.moments is not None and not is_free.all():
+        # A penalty keeps nested counts, and another pass would only find them nested again.
+        counts = _are_counts(rounding, source.is_sparse)
+        others = _without_nested(factor, rounding, counts, condensed.moments, intercept)[0]
+        error, residual_error = moment_errors(others, l2, eps)
     residual_error *= residual
     is_precise = error <= MAX_ERROR and residual_error <= _MAX_RESIDUAL_ERROR
     reduced = Reduced(factor, rounding, recipes)

@@ -69,6 +69,20 @@ def test_rows_keep_their_numbers_below_skipped_ones(write):
         fit(write(HEADER + ",km,kg\n" + BODY + "# more\n" + HEADER + "Bern,9x,1\n" + BODY))
 
 
+@pytest.mark.parametrize(
+    "notes",
+    ["Source: a survey, 2024\n", "These are provisional, see above\n", "1. A remark\n" * 15],
+)
+def test_notes_below_two_columns(notes, write):
+    path = write("x,y\n" + "".join(row.partition(",")[2] for row in ROWS) + notes)
+    assert_allclose(fit(path).theta, lstsq(X, Y))
+
+
+def test_a_second_header_in_another_order_is_refused(write):
+    with pytest.raises(ValueError, match="row 8: this looks like a second header"):
+        fit(write(HEADER + BODY + "town,y,x\n" + BODY))
+
+
 def test_a_repeated_header_whose_names_are_numbers(write):
     header = "town,2023,2024\n"
     model = lj.fit(write(header + BODY + header + BODY), "2024", features="2023")
@@ -76,7 +90,8 @@ def test_a_repeated_header_whose_names_are_numbers(write):
 
 
 @pytest.mark.parametrize(
-    "comments", ["# station log\n#\n", "# the station log\n", "#station at noon\n"]
+    "comments",
+    ["# station log\n#\n", "# the station log\n", "% the station log\n", "#station at noon\n"],
 )
 def test_comments_are_no_header(comments, write):
     path = write(comments + "".join(f"{2001 + j} {X[j]} {Y[j]}\n" for j in range(6)))
@@ -89,7 +104,10 @@ def test_values_that_start_like_notes_are_data(write):
         assert fit(path).rows == 6
     model = fit(path)
     assert_allclose(
-        np.isnan(model.predict(write("town,x\nBern,1\nZug,\n#N/A,\nSion,2\n"))), [0, 1, 1, 0]
+        np.isnan(
+            model.predict(write("town,x\nBern,1\nZug,\n#N/A,\n(Far up the Rhône),\nSion,2\n"))
+        ),
+        [0, 1, 1, 1, 0],
     )
 
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from linreg_jax.data.cells import texts
 from linreg_jax.data.cells.numbers import looks_numeric
-from linreg_jax.data.formats.shape import NOTE_START, Row, Shape, bare
+from linreg_jax.data.formats.shape import NOTE_LABEL, NOTE_START, Row, Shape, bare
 
 _MAX_WITNESSES = 8
 
@@ -20,6 +20,7 @@ class Asides:
         self._heading = {_filled(row) for row in heading if not shape.is_data(row)}
         self._heading.add(_filled(header))
         self._name = next(((j, name) for j, name in enumerate(header) if name), None)
+        self._first_number = min(shape.numeric, default=0)
         self._is_named_by_numbers = any(map(looks_numeric, header))
 
     def is_data(self, cells: Row) -> bool:
@@ -36,8 +37,7 @@ class Asides:
 
     def _is_plainly_data(self, cells: Row) -> bool:
         is_named = self._name is not None and cells[self._name[0]] == self._name[1]
-        numbers = (cells[j] for j in self._shape.numeric[:_MAX_WITNESSES])
-        return not is_named and not cells[0].startswith("#") and any(map(looks_numeric, numbers))
+        return not is_named and looks_numeric(cells[self._first_number]) and cells[0][:1] != "#"
 
     def among(self, columns: Sequence[pa.Array]) -> dict[int, Row]:
         """Find them in columns of text. Most rows are cleared by two bytes of one number."""
@@ -56,18 +56,21 @@ class Asides:
 
     def _without_numbers(self, columns: Sequence[pa.Array]) -> np.ndarray:
         shape, rows = self._shape, np.arange(len(columns[0]))
-        witnesses = shape.numeric[:_MAX_WITNESSES]
+        witnesses, labelled = shape.numeric[:_MAX_WITNESSES], rows[:0]
         for j in witnesses:
             column = columns[j] if len(rows) == len(columns[j]) else columns[j].take(rows)
             doubtful = np.flatnonzero(~texts.framed_as_numbers(column))
+            rows, column = rows[doubtful], column.take(doubtful)
+            if j == witnesses[0]:  # as in "Source: a survey, 2024"
+                labelled = rows[texts.matching(column, NOTE_LABEL)]
             number = r"^\W*\d" if j in shape.with_units else r"^[^a-zA-Z]*\d[^a-zA-Z]*$"
-            if not len(rows := rows[doubtful[~texts.matching(column.take(doubtful), number)]]):
-                return rows
+            if not len(rows := rows[~texts.matching(column, number)]):
+                return labelled
         is_worded = texts.matching(columns[shape.used[0]].take(rows), rf"{NOTE_START}|\S \S+ \S")
         for j in witnesses:
             cells = columns[j].take(rows).fill_null("")
             is_worded |= ~texts.among(cells, pa.array(shape.missing))
-        return rows[is_worded]
+        return np.r_[rows[is_worded], labelled]
 
 
 def _filled(row: Row) -> tuple[str, ...]:

@@ -94,7 +94,7 @@ def _header_row(
         cells = _uncommented(top[i].cells, shape)
         fits, has_names = len(_fitted(cells, shape)) == shape.width, shape.has_names(cells)
         is_named = fits and any(cell.casefold() in keys for cell in cells)
-        is_comment = top[i].cells[0].startswith("#")
+        is_comment = top[i].cells[0].startswith(("#", "%"))
         is_full = shape.is_full(cells) or (fits and not _fitted(cells, shape)[shape.used[0]])
         if i > first_data:
             may_be = is_named and has_names

@@ -13,7 +13,8 @@ from linreg_jax.data.cells.units import unit_of, usual_unit
 from linreg_jax.data.expressions import clean_name
 from linreg_jax.data.options import Reading
 
-NOTE_START = r"(?i)^\s*([#*†‡©(\[]|//|[-=_]{3}|[a-z][\w .()]*:(\s|$)|(notes?|sources?|copyright)\b)"
+NOTE_LABEL = r"(?i)^\s*([a-z][\w .()]*:(\s|$)|(notes?|sources?|copyright)\b)"
+NOTE_START = rf"{NOTE_LABEL}|^\s*([#%*†‡©(\[]|//|[-=_]{{3}})"
 
 _SAMPLE_CELLS = 10_000
 _MAX_NUMBER = 64
@@ -37,7 +38,7 @@ def typical(rows: Sequence[Row]) -> Sequence[Row]:
     after_comments = list(itertools.dropwhile(lambda row: row[0].startswith("#"), rows))
     rows = after_comments if len(after_comments) > 1 else rows
     numbered = [row for row in rows if any(has_number(cell.strip()) for cell in row[:100])]
-    rows = numbered if len(numbered) >= max(2, len(rows) / 3) else rows
+    rows = numbered if len(numbered) >= min(max(2, len(rows) / 3), 5) else rows
     return rows[len(rows) // 2 :]
 
 
@@ -95,20 +96,30 @@ class Shape:
     def is_note(self, row: Row, is_set_apart: bool = False) -> bool:
         """Spot a row that cannot be data, nor the start of a row that was cut short."""
         j, text = next(((j, cell) for j, cell in enumerate(row) if cell), (0, ""))
-        column = self.columns[min(j, self.width - 1)]
         if not self.is_word(text) or _SHEET_ERROR.fullmatch(text):
             return False
         if row[0].startswith("#") and not self.has_hashes:
             return 0 in self.numeric or not self.is_data(row)
-        if self.is_data(row) or text in column:
+        column = self.columns[min(j, self.width - 1)]
+        if len(row) == self.width and j in self.numeric:
+            return self._is_note_for_a_number(text, row)
+        # With all its cells, it may be a row to predict that has only a name.
+        is_alone = sum(map(bool, row)) == 1 and (len(self.used) > 2 or is_set_apart)
+        if text in column or (len(row) == self.width and not is_alone):
             return False
-        numbers, words = self._count(row)
         if re.match(NOTE_START, text) and not any(re.match(NOTE_START, cell) for cell in column):
-            return len(row) != self.width or not numbers
-        if len(row) == self.width and (self.is_full(row) or numbers):
-            return False
+            return True
         if _LETTERS.search(text) and not any(map(_LETTERS.search, column)):
+            numbers, words = self._count(row)
             return numbers <= max(words, 1)
         longer = len(text.split()) - max(len(cell.split()) for cell in column)
-        is_prose = longer > 2 or (longer > 0 and text.endswith("."))
+        is_prose = longer > 1 or (longer > 0 and text.endswith("."))
         return (is_prose or is_set_apart) and not any(map(looks_numeric, row))
+
+    def _is_note_for_a_number(self, text: str, row: Row) -> bool:
+        """Tell a note from a slip, in a row with all its cells."""
+        numbers, _ = self._count(row)
+        if re.match(NOTE_LABEL, text):
+            return numbers <= 1
+        is_marked = re.match(NOTE_START, text) or len(text.split()) > 2
+        return not numbers and bool(is_marked or (_LETTERS.search(text) and not self.is_full(row)))

@@ -42,6 +42,12 @@ class Kinds:
                     f"{quoted(total[2])}. Remove it or, if it is data, pass "
                     f"{option('categorical', name)}."
                 )
+            word = survey.profiles[name].sightings.get("word")
+            if kind == "number" and word and word[2] in self._header.columns:
+                raise ValueError(
+                    f"{place(word)}: this looks like a second header, unlike the first. "
+                    "Put each table in a file of its own."
+                )
             if kind == "category" and (odd := _without_unit(survey.profiles[name])):
                 notes.cautions.append(
                     f"{quoted(name)} was read as text, since {quoted(odd[2])} at {place(odd)} is "

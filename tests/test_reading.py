@@ -94,7 +94,7 @@ FORMS = {
     "r row names": FRAME.to_csv(index_label=False),
     "cases": HEADER.upper() + "\n" + BODY.replace("Besançon", " BESANÇON", 9),
     "lines in a cell": FRAME.assign(note=[f"a\nb, {i}" for i in range(90)]).to_csv(index=False),
-    "exponents": saved(rate=lambda v: f"{100 * v:.0f}e-2" if v < 8 else v),
+    "exponents": saved(rate=lambda v: f"{100 * v:.0f}e-2" if v < 8 else v).replace(",-", ",−"),
     "units": f"{HEADER}\n(m²),,%,EUR\n{BODY}",
     "many comments": "# a station's log\n#\n" * 150 + CLEAN.replace("\n", "\n# a, b, c, 4\n#\n", 3),
     "pages": "Sales\n"

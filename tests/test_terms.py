@@ -153,6 +153,7 @@ def test_a_baseline_that_shows_late(write, small_batches):
         ("I(age-1):factor(grade)", 'Write "(age-1)*grade", and pass categorical=["grade"].'),
         ("C(town, Treatment('Sion'))", 'categorical=["town"] and baseline=.'),
         ("np.maximum(age, 3)", 'Write "max(age, 3)".'),
+        ("town=='Bern'", 'Name "town", for an indicator of each level.'),
         ("age=30", 'Write "age==30".'),
         ("poly(age, 3)", "pass degree=3 for all features."),
         ("y ~ age + town", "each term in features=."),

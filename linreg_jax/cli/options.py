@@ -28,7 +28,7 @@ Files = Annotated[
     list[str],
     Argument(
         metavar="FILE...",
-        help="CSV, TSV, text, Parquet, xlsx or a folder of Parquet; - for standard input.",
+        help="CSV, TSV, text, Parquet, xlsx, xls or a folder of Parquet; - for standard input.",
         callback=_expanded,
     ),
 ]

@@ -21,6 +21,8 @@ _REWRITES = {
 def our_spelling(text: str, is_understood: Callable[[str], bool]) -> str | None:
     if "~" in text:
         return f"In place of a formula, name the target, and each term in {option('features')}."
+    if match := re.match(r"""\W*(.+?)\s*[=!]?=\s*["']""", text):
+        return f"Text cannot be compared. Name {quoted(match[1])}, for an indicator of each level."
     if match := re.fullmatch(r"poly\((.+?), ?(?:degree ?= ?)?(\d+).*\)", text):
         powers = f"{quoted(match[1])}, {quoted(f'{match[1]}^2')} and so on"
         return f"Name {powers}, or pass {option('degree', int(match[2]))} for all features."

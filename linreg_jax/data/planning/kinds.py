@@ -49,7 +49,8 @@ class Kinds:
                     "Put each table in a file of its own."
                 )
             if kind == "category" and (odd := _without_unit(survey.profiles[name])):
-                notes.cautions.append(
+                has_many = len(survey.profiles[name].spellings) > _MAX_WORDED_LEVELS
+                (notes.cautions if has_many else notes.decisions).append(
                     f"{quoted(name)} was read as text, since {quoted(odd[2])} at {place(odd)} is "
                     f"not in {survey.profiles[name].unit}, as most are."
                 )

@@ -64,7 +64,9 @@ def test_derivatives_of_the_first_and_second_order(features, x64):
     point = np.r_[x.ravel(), y, np.linspace(1, 2, 12), 0.3]
 
     def flat(point):
-        return solve(point[:-25].reshape(x.shape), point[-25:-13], point[-13:-1], point[-1])
+        """Solve under a scan, where JAX would drop a custom rule's second derivative."""
+        rows = point[:-25].reshape(x.shape), point[-25:-13], point[-13:-1]
+        return jax.lax.map(lambda l2: solve(*rows, l2), point[-1:])[0]
 
     function, sizes = flat, [features + 1, 2 * features + 2 + len(point)]
     orders = [(random.normal(size=len(point)), random.normal(size=size)) for size in sizes]

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
-from linreg_jax.core.arrays import product, varies
+from linreg_jax.core.arrays import AnyArray, product, varies
 from linreg_jax.core.bowl import beyond_span, damped_span
 from linreg_jax.core.centred import Centred
 from linreg_jax.core.implicit import Map, any_in_batch, refined, root_of
@@ -37,7 +37,8 @@ def constrained_slopes(rows: Centred, penalty: Penalty) -> tuple[Array, Array]:
     a *= varies(fixed.x_mean, jnp.linalg.norm(a, axis=0)).astype(a.dtype)[None]
     a, b = reduced(a, b) if m > n else (a, b)
 
-    def of_target(y: Array, b: Array, penalty: Penalty) -> tuple[Array, Array]:
+    def of_target(target: tuple[Array, Array, Penalty]) -> tuple[Array, Array]:
+        y, b, penalty = target
         problem = _Problem(a, b, stop_gradient(penalty))
         slopes = problem.search()
         free, held = ~problem.at_corner(slopes), jnp.zeros_like(slopes)
@@ -45,16 +46,18 @@ def constrained_slopes(rows: Centred, penalty: Penalty) -> tuple[Array, Array]:
             held = jnp.where(slopes == bound, bound, held)
         tilt = 0 if penalty.l1 is None else penalty.l1 * jnp.sign(slopes)
 
-        def gradient(unknowns: Array) -> Array:
-            errors = shares[:, 0] * (product(x, jnp.where(free, unknowns, held)) - y)
-            return jnp.where(free, product(errors, x) + penalty.l2 * unknowns + tilt, unknowns)
+        def gradient(unknowns: Array, one: AnyArray) -> Array:
+            errors = shares[:, 0] * (product(x, jnp.where(free, unknowns, one * held)) - one * y)
+            return jnp.where(
+                free, product(errors, x) + penalty.l2 * unknowns + one * tilt, unknowns
+            )
 
         inverse = refined(problem.inverse_hessian(free), rounds=2)
         unknowns = root_of(gradient, jnp.where(free, slopes, 0), inverse)
         return jnp.where(free, unknowns, held), problem.excess(slopes).max(initial=0) <= _OPTIMAL
 
-    by_target = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (n, y.shape[1])), penalty)
-    slopes, converged = jax.vmap(of_target, 1)(y, b, by_target)
+    by_target = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (n, y.shape[1])).T, penalty)
+    slopes, converged = jax.lax.map(of_target, (y.T, b.T, by_target))
     return slopes.T, converged.all()
 
 

@@ -160,14 +160,15 @@ def _by_penalty(
     rows: Centred,
     l2: Array | None,
 ) -> tuple[Array, Array]:
-    """Solve once if the targets share a penalty, and else once for each."""
+    """Solve once if the targets share a penalty, and else for each in turn."""
     if l2 is None or l2.shape[1] == 1:
         return slopes_of(rows, None if l2 is None else l2[:, 0])
 
-    def of_target(y: Array, y_mean: Array, l2: Array) -> tuple[Array, Array]:
+    def of_target(target: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        y, y_mean, l2 = target
         return slopes_of(rows._replace(y=y[:, None], y_mean=y_mean[None]), l2)
 
-    slopes, suspects = jax.vmap(of_target)(rows.y.T, rows.y_mean, l2.T)
+    slopes, suspects = jax.lax.map(of_target, (rows.y.T, rows.y_mean, l2.T))
     return slopes[:, :, 0].T, suspects.any()
 
 

@@ -9,7 +9,7 @@ from jax.lax import stop_gradient
 from jax.scipy.linalg import solve_triangular
 
 from linreg_jax.core import redundancy
-from linreg_jax.core.arrays import EPS, product
+from linreg_jax.core.arrays import EPS, AnyArray, product
 from linreg_jax.core.centred import Centred
 from linreg_jax.core.implicit import any_in_batch, root_of
 from linreg_jax.core.redundancy import is_redundant, rounding_noise
@@ -27,8 +27,8 @@ def tall_slopes(
     kept = (jnp.diagonal(inverse) != 0)[:, None]
     penalty = jnp.broadcast_to(jnp.zeros((), x.dtype) if l2 is None else l2, x.shape[1:])
 
-    def gradient(slopes: Array) -> Array:
-        errors = shares * (product(x, slopes) - y)
+    def gradient(slopes: Array, one: AnyArray) -> Array:
+        errors = shares * (product(x, slopes) - one * y)
         return jnp.where(kept, product(x.T, errors) + penalty[:, None] * slopes, slopes)
 
     def inverse_hessian(_: object, vector: Array) -> Array:

@@ -68,14 +68,14 @@ def _with_derivatives(
     (x, y, shares), n = rows[:3], rows.x.shape[1]
     present, roots = shares > 0, jnp.sqrt(stop_gradient(shares))
 
-    def equations(unknowns: Array) -> Array:
+    def equations(unknowns: Array, one: AnyArray) -> Array:
         slopes, dual = unknowns[:n], unknowns[n:]
-        errors = shares * (product(x, slopes) - y)
+        errors = shares * (product(x, slopes) - one * y)
         # The derivative by a weight of 0 is that row's influence.
         absent = jnp.where(present, 0, errors) * factor.inverse_strength
         first = product(x.T, roots * dual - absent) - relative * slopes
         second = jnp.where(present, errors / jnp.where(present, roots, 1), 0) + strength * dual
-        return jnp.concatenate([first, second + turn])
+        return jnp.concatenate([first, second + one * turn])
 
     def rough(sides: Array) -> Array:
         return factor.solve(sides[:n], sides[n:])

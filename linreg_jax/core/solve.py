@@ -21,7 +21,7 @@ from linreg_jax.core.moments import Moments
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.redundancy import evident_rounding
 from linreg_jax.core.tall import tall_rank, tall_slopes
-from linreg_jax.core.wide import wide_rank, wide_slopes
+from linreg_jax.core.wide import gram_slopes, suits_gram, wide_rank, wide_slopes
 
 
 class Optimum(NamedTuple):
@@ -78,7 +78,8 @@ def solve(
     else:
         data, wide = Parts.of(rows, dtype), _is_wide(rows)
     plan = _Plan(shape, bool(intercept), wide, bool(full))
-    if penalty.is_smooth and not wide and not full:
+    may_be_ordinary = not wide or (isinstance(rows, Rows) and suits_gram(rows.x.shape, penalty.l2))
+    if penalty.is_smooth and may_be_ordinary and not full:
         # The rest is slow to compile, so outside `jit` it waits for data that needs it.
         theta, is_ordinary = _solve_ordinary(data, penalty.l2, plan)
         if not is_traced(is_ordinary) and is_ordinary:
@@ -103,9 +104,10 @@ def _is_wide(rows: Rows) -> bool | None:
 def _solve_ordinary(
     data: Parts | Covariances, l2: Array | None, plan: _Plan
 ) -> tuple[Array, Array]:
-    """Give θ for tall data with no column near to redundant, and tell whether the data is such."""
+    """Give θ for data with no column or row near to redundant, and tell whether it is such."""
     rows = data.centred(plan.intercept)
-    slopes, suspect = _by_penalty(functools.partial(tall_slopes, input_eps=None), rows, l2)
+    slopes_of = gram_slopes if plan.wide else functools.partial(tall_slopes, input_eps=None)
+    slopes, suspect = _by_penalty(slopes_of, rows, l2)
     if plan.wide is None:
         suspect |= any_in_batch(_has_few_rows(rows))
     return rows.theta(slopes).reshape(plan.shape), ~suspect

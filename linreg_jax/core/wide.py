@@ -8,6 +8,7 @@ For centred, weighted rows A and targets b, and penalties l2 = λ·w, the slopes
 Unlike ∇J = 0, these equations still fix θ at λ = 0.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -26,19 +27,35 @@ _BENIGN = 64
 
 def wide_slopes(rows: Centred, l2: Array | None) -> Array:
     """Find the slopes: by the rows' Gram matrix where that loses no digits, and else by QR."""
-    (m, n), dtype = rows.x.shape, rows.x.dtype
-    l2 = jnp.zeros(1, dtype) if l2 is None else l2
-    if m > n or l2.size > 1:
+    l2 = jnp.zeros(1, rows.x.dtype) if l2 is None else l2
+    if not suits_gram(rows.x.shape, l2):
         return _by_qr(rows, l2)
+    by_gram, is_poor = _by_gram(rows, l2)
+    # The checkpoint spares the common case the buffers that the other's derivative would need.
+    return jax.lax.cond(is_poor, jax.checkpoint(_by_qr), by_gram, rows, l2)
+
+
+def suits_gram(shape: tuple[int, ...], l2: Array | None) -> bool:
+    return shape[0] <= shape[1] and (l2 is None or len(l2) == 1)
+
+
+def gram_slopes(rows: Centred, l2: Array | None) -> tuple[Array, Array]:
+    """Find the slopes by the Gram matrix alone, and tell whether that has cost them digits."""
+    l2 = jnp.zeros(1, rows.x.dtype) if l2 is None else l2
+    by_gram, is_poor = _by_gram(rows, l2)
+    return by_gram(rows, l2), is_poor
+
+
+def _by_gram(rows: Centred, l2: Array) -> tuple[Callable[[Centred, Array], Array], Array]:
+    """Solve now, and leave the derivatives to a function, so that a `cond` can withhold them."""
     gram = _Gram.of(*stop_gradient((rows, l2[0])))
     solution = gram.solve(None, gram.roots * stop_gradient(rows.y))
 
-    def by_gram(rows: Centred, l2: Array) -> Array:
+    def slopes(rows: Centred, l2: Array) -> Array:
         same = gram._replace(x=rows.x)  # or the derivative would keep two copies of x
         return _with_derivatives(rows, l2[0], 1, same, solution)
 
-    # The checkpoint spares the common case the buffers that the other's derivative would need.
-    return jax.lax.cond(gram.is_poor, jax.checkpoint(_by_qr), by_gram, rows, l2)
+    return slopes, gram.is_poor
 
 
 def _by_qr(rows: Centred, l2: Array) -> Array:

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from linreg_jax.core.descent import Sweep as Sweep
     from linreg_jax.core.descent import descend as descend
     from linreg_jax.core.descent import sweep as sweep
-    from linreg_jax.core.features import polynomial as polynomial
     from linreg_jax.core.losses import Huber as Huber
     from linreg_jax.core.losses import Quantile as Quantile
     from linreg_jax.core.moments import Moments as Moments
+    from linreg_jax.core.polynomial import polynomial as polynomial
     from linreg_jax.core.ridge import RidgePath as RidgePath
     from linreg_jax.core.ridge import ridge_path as ridge_path
     from linreg_jax.core.scaling import Scaler as Scaler
@@ -48,7 +48,7 @@ _MODULES = {
     "core.compress": ["compress"],
     "core.cost": ["analytic_gradient", "check_gradient", "cost", "hypothesis"],
     "core.descent": ["Run", "Sweep", "descend", "sweep"],
-    "core.features": ["polynomial"],
+    "core.polynomial": ["polynomial"],
     "core.losses": ["Huber", "Quantile"],
     "core.moments": ["Moments"],
     "core.ridge": ["RidgePath", "ridge_path"],

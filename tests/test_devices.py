@@ -15,7 +15,7 @@ import linreg_jax as lj
 from linreg_jax.core import passes
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis, Terms
-from linreg_jax.fitting.design import pass_for
+from linreg_jax.fitting.bases import pass_for
 from linreg_jax.solvers.factor import Whitener
 from tests.oracles import lstsq, problem
 

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import os
 import re
 import subprocess
 import sys
@@ -95,6 +96,16 @@ assert all(jax.config.values[key] == value for key, value in before.items())
 print(sorted({"pyarrow", "matplotlib", "rich", "sklearn"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_predicting_a_file_loads_no_jax(write, tmp_path):
+    path = write("a,g,y\n1,p,3\n2,q,5\n3,p,11\n4,q,17\n5,p,27\n")  # a² + 2 for p, a² + 1 for q
+    lj.fit(path, "y", degree=2, absorb="g").save(tmp_path / "model")
+    command = [sys.executable, "-X", "importtime", "-m", "linreg_jax", "predict", "model", path]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
+    assert list(map(float, done.stdout.split()[1:])) == pytest.approx([3, 5, 11, 17, 27])
+    assert " pyarrow\n" in done.stderr and " jax\n" not in done.stderr
 
 
 @pytest.mark.parametrize(

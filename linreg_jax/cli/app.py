@@ -198,7 +198,8 @@ def predict(
     """Predict each row of a table with a saved model, as CSV."""
     console.check_outputs([output], [model, *files])
     _check_csv_name(output)
-    runtime.use_cpu_only()
+    if interval:
+        runtime.use_cpu_only()
     from linreg_jax.cli import predicting
 
     kind, kept = interval and interval.value, list(dict.fromkeys(keep or ()))
@@ -216,9 +217,9 @@ def evaluate(
 ) -> None:
     """Score a saved model on a table that holds its target."""
     runtime.use_cpu_only()
-    from linreg_jax.cli import predicting
+    from linreg_jax.cli import evaluating
 
-    predicting.evaluate(model, files, reading.reading(), json)
+    evaluating.evaluate(model, files, reading.reading(), json)
 
 
 def _check_csv_name(path: str | None) -> None:

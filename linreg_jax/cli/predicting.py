@@ -1,4 +1,4 @@
-"""The work of `predict` and `evaluate`, which use a saved model."""
+"""The work of `predict`. Only intervals need the whole model, and with it JAX."""
 
 import contextlib
 import sys
@@ -6,11 +6,11 @@ from typing import Any
 
 import linreg_jax as lj
 from linreg_jax.cli import console, tables
-from linreg_jax.data.messages import counted
 from linreg_jax.data.notes import printable
 from linreg_jax.data.output import replacing
 from linreg_jax.data.pipeline import overlapped
-from linreg_jax.fitting.summary import Section, TextTable, number
+from linreg_jax.fitting import model_file
+from linreg_jax.fitting.table_prediction import TablePredictor
 
 
 def predict(
@@ -22,10 +22,13 @@ def predict(
     keep: list[str],
     output: str | None,
 ) -> None:
-    model = lj.load(saved)
-    predictor = model.predictor(interval, level)
+    if interval:
+        predictor: TablePredictor = lj.load(saved).predictor(interval, level)
+    else:
+        predictor = TablePredictor(*model_file.read(saved, model_file.formula))
+    targets = predictor.design.targets
     kinds = ["prediction", "lower", "upper"] if interval else ["prediction"]
-    suffixes = [""] if len(model.targets) == 1 else [f" {printable(t)}" for t in model.targets]
+    suffixes = [""] if len(targets) == 1 else [f" {printable(t)}" for t in targets]
     heading = tables.heading([*keep, *(kind + suffix for kind in kinds for suffix in suffixes)])
 
     def as_csv(batch: tuple[Any, list[Any]]) -> bytes:
@@ -41,18 +44,3 @@ def predict(
     console.note(
         [*predictor.notes.decisions, *predictor.notes.cautions, *predictor.about_targets()]
     )
-
-
-def evaluate(saved: str, files: list[str], reading: lj.Reading, as_json: bool) -> None:
-    model = lj.load(saved)
-    with console.working() as cautions:
-        scores = model.evaluate(files, reading=reading)
-    console.note(cautions)
-    if as_json:
-        return console.show_json({"targets": model.targets, **scores})
-    figures = zip(*(scores[name].reshape(-1) for name in ("rmse", "mae", "r2")), strict=True)
-    rows = [
-        [t, *(number(v, 6) for v in own)] for t, own in zip(model.targets, figures, strict=True)
-    ]
-    title = f"Scored on {counted(scores['rows'], 'row')}"
-    console.show(TextTable.of([Section(title, [["target", "RMSE", "MAE", "R²"], *rows], [])]))

@@ -75,9 +75,10 @@ def start_jax() -> None:
 
 
 def wait_for_all() -> None:
-    from linreg_jax.sources import hosts
+    if "jax" in sys.modules:
+        from linreg_jax.sources import hosts
 
-    hosts.together(lambda: None)
+        hosts.together(lambda: None)
 
 
 def leave(status: str | int | None) -> NoReturn:

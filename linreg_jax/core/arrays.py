@@ -148,7 +148,8 @@ def as_columns(array: AnyArray) -> AnyArray:
     """Read a 1-D array as one column."""
     if array.ndim == 2:
         return array
-    chex.assert_rank(array, 1, custom_message="Arrays have 1 or 2 axes.", exception_type=ValueError)
+    if array.ndim != 1:
+        raise ValueError(f"Arrays have 1 or 2 axes, and this has the shape {array.shape}.")
     return array[:, None]
 
 

@@ -1,4 +1,6 @@
-"""Powers and interactions of features."""
+"""Powers and interactions of features, for NumPy and JAX alike. It loads no JAX."""
+
+from __future__ import annotations
 
 import dataclasses
 import functools
@@ -7,36 +9,15 @@ import math
 import numbers
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
-from jax import Array
 
-from linreg_jax.core.arrays import (
-    AnyArray,
-    ArrayLike,
-    Rows,
-    as_columns,
-    as_float,
-    float_dtype,
-    namespace,
-)
-from linreg_jax.core.entry import pure_by_row
+if TYPE_CHECKING:
+    from linreg_jax.core.arrays import AnyArray, Rows
 
 MAX_COLUMNS = 20_000
 MAX_DEGREE = 100
-
-
-@pure_by_row
-def polynomial(x: ArrayLike, degree: int = 2) -> Array:
-    """Give all products of up to `degree` columns, in scikit-learn's order, without the 1.
-
-    >>> polynomial([[2, 3]], degree=2).tolist()
-    [[2.0, 3.0, 4.0, 6.0, 9.0]]
-    """
-    x = as_columns(as_float(x, float_dtype(x), "x"))
-    return Terms(x.shape[1], degree).expand(x.T, jax.numpy.concatenate).T
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,7 +104,6 @@ class Terms:
         return [*features, *products]
 
 
-@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Basis:
     """The terms of (x − centre) / scale, which are far less collinear than plain powers."""
@@ -134,10 +114,10 @@ class Basis:
     terms: Terms = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def plain(cls, terms: Terms) -> "Basis":
+    def plain(cls, terms: Terms) -> Basis:
         return cls(np.zeros(terms.features), np.ones(terms.features), terms)
 
-    def astype(self, dtype: Any) -> "Basis":
+    def astype(self, dtype: Any) -> Basis:
         return Basis(self.centre.astype(dtype), self.scale.astype(dtype), self.terms)
 
     def expand(self, x: AnyArray) -> AnyArray:
@@ -147,7 +127,7 @@ class Basis:
         scaled = ((x - self.centre[None]) / self.scale[None]).T
         if isinstance(scaled, np.ndarray):
             scaled = np.ascontiguousarray(scaled)
-        return self.terms.expand(scaled, namespace(scaled).concatenate).T
+        return self.terms.expand(scaled, scaled.__array_namespace__().concatenate).T
 
     def __call__(self, rows: Rows) -> Rows:
         return rows._replace(x=self.expand(rows.x))

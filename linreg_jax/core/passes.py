@@ -15,12 +15,15 @@ from jax.tree_util import Partial
 
 from linreg_jax.core import threads
 from linreg_jax.core.arrays import AnyArray, Rows, blank_absent
+from linreg_jax.core.features import Basis
 from linreg_jax.core.moments import Moments, block_moments, merge, merge_stacked
 from linreg_jax.core.sparse import Split, origin_for, values_in_a_row
 
 Transform: TypeAlias = Callable[[Rows], Rows]
 Sums: TypeAlias = Any
 """What merges: `Moments`, arrays, which add, lists, which join, and dicts of these."""
+
+jax.tree_util.register_dataclass(Basis)  # so that a pass on a device can take powers
 
 _BLOCK_VALUES = 1 << 18
 _MIN_BLOCK_ROWS = 4096

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from linreg_jax.core import threads
 from linreg_jax.core.loop import check_count
+from linreg_jax.data.given import Data, table_parts
 from linreg_jax.data.notes import Notes, warn
 from linreg_jax.fitting.choice import CrossValidation
 from linreg_jax.fitting.design import Design, terms_for
@@ -19,7 +20,7 @@ from linreg_jax.fitting.scores import Candidate, Scores
 from linreg_jax.solvers.options import checked_number
 from linreg_jax.sources.folds import Folds
 from linreg_jax.sources.keys import as_keys
-from linreg_jax.sources.opening import Data, DataOptions, open_source, table_parts
+from linreg_jax.sources.opening import DataOptions, open_source
 from linreg_jax.sources.source import Source
 
 if TYPE_CHECKING:

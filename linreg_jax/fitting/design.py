@@ -4,24 +4,16 @@ import dataclasses
 import functools
 import numbers
 from collections import Counter
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
-from jax.tree_util import Partial
 
-from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis, Terms
-from linreg_jax.core.moments import Moments, block_moments
-from linreg_jax.core.passes import Pass
 from linreg_jax.core.sparse import Split, dense
-from linreg_jax.core.twofloat import power_of_two
 from linreg_jax.data.expressions import find_column
 from linreg_jax.data.messages import listed, quoted
 from linreg_jax.data.schema import Schema
 from linreg_jax.data.terms import Term
-
-Powers: TypeAlias = Literal["centred", "scaled", "raw"]
-"""What is done to the features before their powers are taken."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -106,38 +98,5 @@ class Design:
         return [target.name for target in self.schema.targets]
 
 
-def pass_for(basis: Basis, extremes: bool = False) -> Pass:
-    job = Pass((basis,) if basis.terms.degree > 1 else (), basis.terms.count)
-    return job.into(Partial(_moments_and_extremes)) if extremes else job
-
-
-def _moments_and_extremes(block: Rows) -> Moments:
-    return block_moments(block, extremes=True)
-
-
-def powers_for(intercept: bool, penalised: bool) -> Powers:
-    # A penalty is defined on the plain powers, and keeps them well conditioned itself.
-    return "centred" if intercept and not penalised else "scaled"
-
-
 def terms_for(schema: Schema, degree: int) -> Terms:
     return Terms(schema.width, degree, schema.categories)
-
-
-def basis_for(terms: Terms, moments: Moments, taken_in: Basis, powers: Powers) -> Basis:
-    """Choose a centre and a scale for each feature, from moments in an earlier basis."""
-    n = terms.features
-    mean = taken_in.centre + taken_in.scale * moments.mean[:n]
-    sd = taken_in.scale * np.sqrt(np.maximum(moments.covariance.diagonal()[:n], 0))
-    if powers == "scaled":
-        return Basis(np.zeros(n), power_of_two(np.hypot(mean, sd)), terms)
-    scale = power_of_two(np.where(sd > 1e-16 * abs(mean), sd, abs(mean)))
-    # A centre of few bits is the same number in float32.
-    return Basis(np.round(16 * mean / scale) / 16 * scale, scale, terms)
-
-
-def is_close(basis: Basis, ideal: Basis) -> bool:
-    if basis is ideal:
-        return True
-    centred = abs(basis.centre - ideal.centre) <= ideal.scale / 2
-    return bool((centred & (abs(np.log2(basis.scale / ideal.scale)) <= 8)).all())

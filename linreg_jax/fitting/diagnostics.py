@@ -9,13 +9,14 @@ import numpy as np
 from linreg_jax.core.arrays import Rows, as_array, as_columns
 from linreg_jax.core.moments import Moments, block_moments
 from linreg_jax.core.passes import accumulate
+from linreg_jax.data.given import Data, table_parts
 from linreg_jax.data.messages import counted, listed
 from linreg_jax.data.options import Reading, as_names
 from linreg_jax.data.schema import GIVEN_WEIGHTS
 from linreg_jax.fitting.estimates import Estimates
 from linreg_jax.fitting.prediction import Predictor
 from linreg_jax.sources import checks, devices
-from linreg_jax.sources.opening import Data, open_like, table_parts
+from linreg_jax.sources.opening import open_like
 
 FITS_ITSELF = 1 - 1e-8
 """The leverage from which a row's residual is only rounding."""

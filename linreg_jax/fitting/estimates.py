@@ -13,7 +13,7 @@ from linreg_jax.core.losses import Huber, Quantile
 from linreg_jax.core.moments import Moments
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import Uncertainty
-from linreg_jax.solvers.redundancy import Relations
+from linreg_jax.solvers.relations import Relations
 from linreg_jax.solvers.solution import History
 
 

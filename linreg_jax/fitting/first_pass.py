@@ -11,7 +11,8 @@ from linreg_jax.core.features import Basis, Terms
 from linreg_jax.core.moments import Moments, merge
 from linreg_jax.core.passes import Pass
 from linreg_jax.data.messages import quoted
-from linreg_jax.fitting.design import Design, Powers, basis_for, is_close, pass_for, terms_for
+from linreg_jax.fitting.bases import Powers, basis_for, is_close, pass_for
+from linreg_jax.fitting.design import Design, terms_for
 from linreg_jax.sources import checks
 from linreg_jax.sources.source import GivenMoments, Source, joined
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from linreg_jax.core import threads
 from linreg_jax.core.scaling import needs_ranges
+from linreg_jax.data.given import Data, table_parts
 from linreg_jax.data.messages import listed
 from linreg_jax.data.notes import warn
 from linreg_jax.fitting import dense_fit
@@ -18,7 +19,7 @@ from linreg_jax.fitting.penalties import Penalties
 from linreg_jax.solvers.options import Descent, Exact
 from linreg_jax.sources import shuffling
 from linreg_jax.sources.keys import as_keys
-from linreg_jax.sources.opening import Data, DataOptions, open_source, table_parts
+from linreg_jax.sources.opening import DataOptions, open_source
 from linreg_jax.sources.source import Source
 
 

@@ -15,9 +15,11 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis
 from linreg_jax.core.moments import Moments, merge_stacked
 from linreg_jax.core.passes import Pass
+from linreg_jax.data.given import Data, table_parts
 from linreg_jax.data.messages import counted, listed
 from linreg_jax.data.notes import FitWarning, warn
-from linreg_jax.fitting.design import Design, powers_for, terms_for
+from linreg_jax.fitting.bases import powers_for
+from linreg_jax.fitting.design import Design, terms_for
 from linreg_jax.fitting.first_pass import first_pass
 from linreg_jax.fitting.fit import fit
 from linreg_jax.fitting.group_models import Fits, GroupModels
@@ -28,7 +30,7 @@ from linreg_jax.sources import devices
 from linreg_jax.sources.arrays import Subset
 from linreg_jax.sources.group_sums import GroupSums, group_sums
 from linreg_jax.sources.keys import as_keys, split_codes
-from linreg_jax.sources.opening import Data, open_source, table_parts
+from linreg_jax.sources.opening import open_source
 from linreg_jax.sources.source import Source, joined
 
 

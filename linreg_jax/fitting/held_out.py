@@ -13,7 +13,8 @@ from linreg_jax.core.features import Basis
 from linreg_jax.core.moments import Moments, merge
 from linreg_jax.data.notes import Notes
 from linreg_jax.fitting import reduction
-from linreg_jax.fitting.design import Design, Powers, pass_for, powers_for, terms_for
+from linreg_jax.fitting.bases import Powers, pass_for, powers_for
+from linreg_jax.fitting.design import Design, terms_for
 from linreg_jax.fitting.first_pass import Condensed, first_pass
 from linreg_jax.fitting.penalties import ColumnPenalties, Penalties
 from linreg_jax.fitting.penalty_ranges import Outlook

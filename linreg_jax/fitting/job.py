@@ -13,7 +13,8 @@ from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.scaling import needs_ranges
 from linreg_jax.data.messages import option
 from linreg_jax.data.notes import Notes
-from linreg_jax.fitting.design import Design, Powers, pass_for, powers_for
+from linreg_jax.fitting.bases import Powers, pass_for, powers_for
+from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.estimates import AbsorbedEffects
 from linreg_jax.fitting.first_pass import Condensed
 from linreg_jax.fitting.inference import ROBUST, Uncertainty
@@ -21,7 +22,7 @@ from linreg_jax.fitting.penalties import ColumnPenalties, Penalties
 from linreg_jax.fitting.reduction import Reduced
 from linreg_jax.solvers.directed import FullData
 from linreg_jax.solvers.options import Descent, Exact
-from linreg_jax.solvers.redundancy import Relations
+from linreg_jax.solvers.relations import Relations
 from linreg_jax.solvers.solution import History
 from linreg_jax.sources.source import Source
 

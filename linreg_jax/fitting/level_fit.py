@@ -16,7 +16,7 @@ from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.fitting.job import Job, Outcome, Settings
 from linreg_jax.fitting.within import Absorbed, Category, Layout, absorbed, categories_of
 from linreg_jax.solvers import effects
-from linreg_jax.solvers.redundancy import Relations
+from linreg_jax.solvers.relations import Relations
 from linreg_jax.solvers.sandwich import Products
 from linreg_jax.solvers.solution import History
 from linreg_jax.sources.source import Source

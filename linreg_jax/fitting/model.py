@@ -7,6 +7,7 @@ import numpy as np
 
 from linreg_jax.core.arrays import is_traced
 from linreg_jax.core.entries import is_sparse_matrix
+from linreg_jax.data.given import Data
 from linreg_jax.data.notes import warn
 from linreg_jax.data.options import Reading
 from linreg_jax.fitting import diagnostics, saving
@@ -14,7 +15,6 @@ from linreg_jax.fitting.estimates import Estimates
 from linreg_jax.fitting.prediction import Interval, Predictions, Predictor
 from linreg_jax.fitting.sample import Sample, draw
 from linreg_jax.fitting.summary import TextTable, summary_table
-from linreg_jax.sources.opening import Data
 
 
 class Model(Estimates):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from linreg_jax.core.arrays import is_zero
 from linreg_jax.core.penalty import Penalty, by_feature, snapped
 from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.fitting.design import Design
@@ -31,6 +32,8 @@ class Penalties:
     def checked(
         cls, l1: Any, l2: Any, standardize: Any = True, unpenalized: Any = None, bounds: Any = None
     ) -> "Penalties":
+        if is_zero(l1) and is_zero(l2) and unpenalized is bounds is None:
+            return _NONE
         names = [unpenalized] if isinstance(unpenalized, str | numbers.Integral) else unpenalized
         if isinstance(bounds, Mapping):
             bounds = {name: _pair(pair, f" of {name!r}") for name, pair in bounds.items()} or None
@@ -49,6 +52,8 @@ class Penalties:
 
     def on(self, design: Design) -> "ColumnPenalties":
         n, k = design.basis.terms.count, len(design.targets)
+        if self is _NONE:
+            return ColumnPenalties(Penalty(), (n, k))
         strengths = [_shaped("l1", self.l1, n, k), _shaped("l2", self.l2, n, k)]
         if self.unpenalized:
             penalised = np.ones((n, 1))
@@ -88,7 +93,10 @@ class Penalties:
         notes += [f"Not penalised: {listed([*map(str, self.unpenalized)])}."] * bool(
             self.unpenalized
         )
-        return notes if np.any(self.l1) or np.any(self.l2) else []
+        return notes if notes and (np.any(self.l1) or np.any(self.l2)) else []
+
+
+_NONE = Penalties()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,20 +114,23 @@ class ColumnPenalties:
     @property
     def is_free(self) -> np.ndarray:
         """Mark the columns that nothing acts on, for any target."""
-        l2, l1, bounds = self.given
-        held = (l2 > 0) | (l1 is not None and l1 > 0)
-        held = held if bounds is None else held | np.isfinite(bounds[0]) | np.isfinite(bounds[1])
-        return ~(np.any(held, axis=1) if np.ndim(held) else np.bool_(held)) & np.ones(
-            self.shape[0], bool
-        )
+        (l2, l1, bounds), held = self.given, np.zeros((self.shape[0], 1), bool)
+        for acts in l2 > 0, l1 is not None and l1 > 0, *map(np.isfinite, bounds or ()):
+            held = held | acts
+        return held.sum(axis=1) == 0
 
     def by_targets(self) -> Iterator[tuple[np.ndarray, "ColumnPenalties"]]:
         """Group the targets that have the same penalties."""
         n, k = self.shape
-        varying = [values for values in self.given.leaves() if np.shape(values)[1:] > (1,)]
-        groups = np.unique(np.vstack(varying), axis=1, return_inverse=True)[1] if varying else 0
-        for group in range(np.max(groups) + 1):
-            targets = np.flatnonzero(np.broadcast_to(groups == group, k))
+        varying = [
+            values for values in self.given.leaves() if getattr(values, "shape", ())[1:] > (1,)
+        ]
+        if not varying:
+            yield np.arange(k), self
+            return
+        groups = np.unique(np.vstack(varying), axis=1, return_inverse=True)[1]
+        for group in range(groups.max() + 1):
+            targets = np.flatnonzero(groups == group)
             given = self.given.take(targets[:1], axis=1)
             given = given if np.any(given.l1) else given._replace(l1=None)
             yield targets, dataclasses.replace(self, given=given, shape=(n, len(targets)))

@@ -1,7 +1,5 @@
-"""Predict from arrays and tables, a block at a time."""
+"""Predict from any data: tables, and arrays on the host or under a trace."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,17 +7,12 @@ import numpy as np
 from linreg_jax.core.arrays import as_array, as_float, float_dtype
 from linreg_jax.core.cost import hypothesis
 from linreg_jax.core.entries import is_sparse_matrix
-from linreg_jax.core.passes import block_rows
-from linreg_jax.core.sparse import is_sparse, values_in_a_row
-from linreg_jax.data.messages import counted, quoted
-from linreg_jax.data.notes import Notes
+from linreg_jax.core.sparse import is_sparse
+from linreg_jax.data.given import Data, table_parts
+from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading
-from linreg_jax.data.schema import Schema
-from linreg_jax.fitting.design import Design
-from linreg_jax.fitting.inference import Uncertainty
-from linreg_jax.solvers.redundancy import Relations
+from linreg_jax.fitting.table_prediction import TablePredictor
 from linreg_jax.sources.checks import as_split, eager
-from linreg_jax.sources.opening import Data, table_parts
 
 Interval: TypeAlias = Literal["prediction", "confidence"]
 
@@ -30,32 +23,7 @@ class Predictions(NamedTuple):
     upper: np.ndarray
 
 
-@dataclasses.dataclass
-class Predictor:
-    """Gives arrays of shape (1, rows, targets), or (3, rows, targets) with an interval's bounds."""
-
-    design: Design
-    _basis_theta: np.ndarray
-    relations: Relations | None
-    uncertainty: Uncertainty | None = None
-    noise: np.ndarray | float = 0.0
-    quantile: float = 0.0
-    _input_notes: Notes = dataclasses.field(default_factory=Notes)
-    _unlike_the_fitted: int = 0
-
-    @property
-    def notes(self) -> Notes:
-        """What there is to say of the rows that were predicted."""
-        cautions = list(self._input_notes.cautions)
-        if self._unlike_the_fitted:
-            cautions.append(
-                f"The data does not determine the prediction for "
-                f"{counted(self._unlike_the_fitted, 'row')}, and there is no interval for it: a "
-                "column that was constant or redundant in the fitted rows is not so there, or its "
-                "levels belong to groups that no fitted row connects."
-            )
-        return Notes(self._input_notes.decisions, cautions)
-
+class Predictor(TablePredictor):
     def all(self, data: Data, reading: Reading | None) -> np.ndarray:
         if table_parts(data) is None:
             return self.of_rows(self.checked(data))
@@ -75,43 +43,6 @@ class Predictor:
             x = basis.astype(dtype).expand(as_float(x, dtype, "x"))
         return hypothesis(self._basis_theta.astype(dtype), x)
 
-    def batches(self, table: Data, reading: Reading | None = None) -> Iterator[np.ndarray]:
-        """Predict a table in order, with NaN where a row lacks a value."""
-        return (results for results, _ in self.batches_beside(table, reading))
-
-    def batches_beside(
-        self, table: Data, reading: Reading | None, keep: Sequence[str] = ()
-    ) -> Iterator[tuple[np.ndarray, list[Any]]]:
-        """Give also the cells of the columns to `keep`, as they were written."""
-        schema = self.design.schema.with_roles(targets=(), weights=None)
-        for batch, kept in self.read(table, reading, schema, keep):
-            results = self._empty(len(batch.complete))
-            found = [self.of_rows(chunk.x) for chunk in batch.chunks()]
-            results[:, batch.complete] = np.concatenate([self._empty(0), *found], axis=1)
-            yield results, kept
-
-    def read(
-        self, table: Data, reading: Reading | None, schema: Schema, keep: Sequence[str] = ()
-    ) -> Iterator[tuple[Any, list[Any]]]:
-        from linreg_jax.data.inputs import Inputs  # pyarrow loads only for tables
-
-        yield from (inputs := Inputs(table_parts(table) or [], schema, reading or Reading(), keep))
-        self._input_notes = Notes(inputs.decisions(), inputs.cautions())
-
-    def caution(self, text: str) -> None:
-        self._input_notes.cautions.append(text)
-
-    def about_targets(self) -> list[str]:
-        """Say so where the predictions are not in a column's own units."""
-        return [
-            f"These are predictions of {target.name}, not of {target.columns[0]} itself."
-            for target in self.design.schema.targets
-            if not target.is_column and len(target.columns) == 1
-        ]
-
-    def _empty(self, rows: int) -> np.ndarray:
-        return np.full((3 if self.uncertainty else 1, rows, self._basis_theta.shape[1]), np.nan)
-
     def checked(self, data: Data) -> np.ndarray:
         x, n = eager(as_array(as_split(data), "x")), self.design.basis.terms.features
         if absorbed := self.design.schema.absorbed:
@@ -126,27 +57,3 @@ class Predictor:
         if x.ndim != 2 or x.shape[1] != n:
             raise ValueError(f"x has the shape {np.shape(data)}, but the model has {n} features.")
         return x
-
-    def of_rows(self, x: np.ndarray) -> np.ndarray:
-        degree = self.design.basis.terms.degree
-        size = block_rows(self.design.basis.terms.count if degree > 1 else values_in_a_row(x) + 1)
-        copies = self.uncertainty or degree > 1 or x.dtype != np.float64
-        if len(x) <= size or not copies:
-            return self._of_block(x)
-        return np.concatenate(
-            [self._of_block(x[i : i + size]) for i in range(0, len(x), size)], axis=1
-        )
-
-    def _of_block(self, x: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            x = self.design.expand(x.astype(np.float64, copy=False))
-            mean = x @ self._basis_theta[1:]
-            mean += self._basis_theta[0]
-            unlike = None if self.relations is None else self.relations.broken_by(x)
-            self._unlike_the_fitted += 0 if unlike is None else int(unlike.sum())
-            if self.uncertainty is None:
-                return mean[None]
-            margin = self.quantile * np.hypot(self.uncertainty.of_mean(x), self.noise)
-            if unlike is not None:
-                margin[unlike] = np.nan
-            return np.array([mean, mean - margin, mean + margin])

@@ -10,12 +10,14 @@ from linreg_jax.core.moments import Moments
 from linreg_jax.core.passes import Sums
 from linreg_jax.core.redundancy import explains, robust_dof
 from linreg_jax.data.messages import quoted
-from linreg_jax.fitting.design import Design, pass_for
+from linreg_jax.fitting.bases import pass_for
+from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.first_pass import Condensed
 from linreg_jax.fitting.penalties import ColumnPenalties
 from linreg_jax.solvers import redundancy
 from linreg_jax.solvers.factor import MAX_ERROR, Factor, solve_triangle
-from linreg_jax.solvers.redundancy import Pruned, Recipes, Relations, Rounding
+from linreg_jax.solvers.redundancy import Pruned, Recipes, Rounding
+from linreg_jax.solvers.relations import Relations
 from linreg_jax.solvers.sandwich import leverages
 from linreg_jax.sources.source import Source
 
@@ -46,7 +48,7 @@ class Reduced(NamedTuple):
             return None
         sd, constant = self.rounding.sd, left_out[self.rounding.barely_varies[left_out]].tolist()
         alone = {j: (np.eye(1, len(sd), j)[0], sd[j]) for j in constant}
-        return Relations.of(self.rounding, alone | self.recipes)
+        return redundancy.relations(self.rounding, alone | self.recipes)
 
 
 def first_factor(

@@ -10,13 +10,14 @@ from linreg_jax.core import threads
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.sparse import dense, is_sparse
 from linreg_jax.data.expressions import Expression
+from linreg_jax.data.given import Data, table_parts
 from linreg_jax.data.options import Reading
 from linreg_jax.data.schema import Schema, columns_of
 from linreg_jax.fitting.estimates import Estimates
 from linreg_jax.fitting.prediction import Predictor
 from linreg_jax.fitting.residuals import AllRows, Residuals, Watcher
 from linreg_jax.sources import devices
-from linreg_jax.sources.opening import Data, open_like, table_parts
+from linreg_jax.sources.opening import open_like
 from linreg_jax.sources.sampling import sample
 from linreg_jax.sources.views import View
 

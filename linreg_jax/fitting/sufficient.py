@@ -13,16 +13,18 @@ from linreg_jax.core.loop import check_count
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.scaling import Scaling, check_scaling, needs_ranges
+from linreg_jax.data.given import Data
 from linreg_jax.data.messages import listed, quoted
 from linreg_jax.data.notes import warn
 from linreg_jax.data.schema import Schema
-from linreg_jax.fitting.design import Design, pass_for
+from linreg_jax.fitting.bases import pass_for
+from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.first_pass import checked, condense
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.reduction import first_factor, trusted_factor
 from linreg_jax.solvers.preconditioner import preconditioner
 from linreg_jax.solvers.problem import LeastSquares
-from linreg_jax.sources.opening import Data, DataOptions, open_like, open_source
+from linreg_jax.sources.opening import DataOptions, open_like, open_source
 
 
 def moments(

@@ -21,6 +21,7 @@ from linreg_jax.core.redundancy import (
 )
 from linreg_jax.core.redundancy import explains as explains
 from linreg_jax.solvers.factor import Factor, add_rows, solve_triangle
+from linreg_jax.solvers.relations import Relations
 
 Recipes: TypeAlias = dict[int, tuple[np.ndarray, float]]
 """For each column that went, the sum of columns that cancels it, and what that sum leaves."""
@@ -100,24 +101,14 @@ class Rounding:
         return [i for c in columns for i in self.terms.multiples(int(c)) if i < len(self.sd)]
 
 
-class Relations(NamedTuple):
-    """What held in all fitted rows: [1, x]·matrix is 0, to within a tolerance for each column."""
-
-    matrix: np.ndarray
-    tolerance: np.ndarray
-
-    @classmethod
-    def of(cls, rounding: Rounding, found: Recipes) -> "Relations":
-        """Gather the recipe and the residual of each column that was left out."""
-        columns = list(found)
-        recipes = np.reshape([recipe for recipe, _ in found.values()], (-1, len(rounding.sd))).T
-        residuals = np.array([residual for _, residual in found.values()])
-        tolerance = 10 * residuals + 1e-4 * rounding.sd[columns]
-        tolerance += 2e-7 * rounding.size @ abs(recipes)  # for new rows in float32
-        return cls(np.vstack([-rounding.mean @ recipes, recipes]), tolerance)
-
-    def broken_by(self, x: np.ndarray) -> np.ndarray:
-        return (abs(self.matrix[0] + x @ self.matrix[1:]) > self.tolerance).any(axis=1)
+def relations(rounding: Rounding, found: Recipes) -> Relations:
+    """Gather the recipe and the residual of each column that was left out."""
+    columns = list(found)
+    recipes = np.reshape([recipe for recipe, _ in found.values()], (-1, len(rounding.sd))).T
+    residuals = np.array([residual for _, residual in found.values()])
+    tolerance = 10 * residuals + 1e-4 * rounding.sd[columns]
+    tolerance += 2e-7 * rounding.size @ abs(recipes)  # for new rows in float32
+    return Relations(np.vstack([-rounding.mean @ recipes, recipes]), tolerance)
 
 
 class Pruned(NamedTuple):

@@ -1,21 +1,17 @@
 """Tell what kind of data the user passed, and open it."""
 
 import io
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypedDict
 
 from linreg_jax.core.moments import Moments
-from linreg_jax.core.sparse import is_sparse
+from linreg_jax.data.given import Data, table_parts
 from linreg_jax.data.options import Reading, Request, as_names, as_pairs
 from linreg_jax.data.schema import GIVEN_WEIGHTS, Schema
 from linreg_jax.sources import hosts
 from linreg_jax.sources.arrays import Arrays, Stream
 from linreg_jax.sources.keys import Key, WithoutKeys
 from linreg_jax.sources.source import GivenMoments, Source
-
-Data: TypeAlias = Any
-"""An array, a frame, a file or folder, a list of those, or a stream of (x, y) batches."""
 
 
 class DataOptions(TypedDict, total=False):
@@ -28,20 +24,6 @@ class DataOptions(TypedDict, total=False):
     absorb: Sequence[str] | None
     drop: Sequence[str] | None
     reading: Reading | None
-
-
-def table_parts(data: Data) -> list[Any] | None:
-    """Give the files or frames that make up a table, or None if this is not one."""
-
-    def is_part(item: Any) -> bool:
-        # A Polars LazyFrame warns if it is asked for its columns.
-        is_frame = any(hasattr(item, a) for a in ("collect_schema", "columns", "read_next_batch"))
-        return (is_frame or isinstance(item, str | os.PathLike | Mapping)) and not is_sparse(item)
-
-    if is_part(data):
-        return [data]
-    several = isinstance(data, list | tuple) and len(data) > 0 and all(map(is_part, data))
-    return list(data) if several else None
 
 
 def open_source(

@@ -19,6 +19,7 @@ from linreg_jax.solvers.factor import MAX_ERROR, Factor, solve_triangle
 from linreg_jax.solvers.redundancy import Pruned, Recipes, Rounding
 from linreg_jax.solvers.relations import Relations
 from linreg_jax.solvers.sandwich import leverages
+from linreg_jax.solvers.sharpening import sharpened
 from linreg_jax.sources.source import Source
 
 _MAX_ERROR_IN_ONE_PASS = 1e-7
@@ -115,8 +116,8 @@ def trusted_factor(
 
     for _ in range(_MAX_EXTRA_PASSES):
         if not is_precise:
-            moments = source.fold(pass_for(condensed.design.basis).then(factor.whitener()))
-            factor, inflation = factor.sharpened(moments, intercept)
+            design = pass_for(condensed.design.basis)
+            factor, inflation = sharpened(factor, source.fold, design, intercept, eps)
         if is_free.all():
             factor, more, _ = _pruned(factor, rounding, condensed, source, intercept)
             recipes.update(more)

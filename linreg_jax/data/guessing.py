@@ -15,6 +15,7 @@ from typing import Any
 from linreg_jax.data.cells.column import Cells
 from linreg_jax.data.chunks import Encoded
 from linreg_jax.data.encoder import Encoder, Keys
+from linreg_jax.data.formats.frames import Frame
 from linreg_jax.data.fragment import Batch
 from linreg_jax.data.options import Reading, Request
 from linreg_jax.data.planning.planner import Planner
@@ -26,6 +27,8 @@ from linreg_jax.data.table import Surveyed, Table, count_rows
 
 SAMPLE_CELLS = 1 << 20
 """A table with no more cells than this is parsed once and kept."""
+FRAME_CELLS = 64
+"""A frame may have so many times more, since most of its columns are kept as views."""
 
 
 class GuessedTable(Table):
@@ -84,10 +87,11 @@ class GuessedTable(Table):
     def _read_sample(self, sample: list[Surveyed]) -> bool:
         """Fill the sample, and tell whether that is the whole table."""
         with contextlib.closing(self._read(lambda item: item)) as batches:
-            cells = 0
+            cells, are_frames = 0, all(isinstance(s, Frame) for s in self._reader.sources)
+            most = SAMPLE_CELLS * (FRAME_CELLS if are_frames else 1)
             for item in batches:
                 sample.append(item)
-                if (cells := cells + item.batch.size * len(item.cells)) > SAMPLE_CELLS:
+                if (cells := cells + item.batch.size * len(item.cells)) > most:
                     return False
         return True
 

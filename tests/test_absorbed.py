@@ -172,3 +172,55 @@ def test_several_large_categories_and_penalised_ones(monkeypatch):
     assert_allclose([model.stderr[1], model.f, model.dof], [dense.stderr[1], dense.f, dense.dof])
     assert np.isnan(model.stderr[2:]).all()
     assert_allclose(lj.fit(table, "y", l2=0.1, **keywords).theta, ridge.theta, atol=1e-8)
+
+
+def test_bounds_on_powers_are_in_the_datas_units():
+    table = panel().assign(a=lambda t: 10 * t["a"] + 50)
+    options = {"absorb": "firm", "bounds": {"a^2": (0.1, None)}}
+    model = lj.fit(table, "y", features="a", degree=2, **options)
+    assert_allclose(model.theta, lj.fit(table, "y", features=["a", "a^2"], **options).theta)
+    assert_allclose(model.evaluate(table)["r2"], model.r2)
+    assert np.isnan(lj.fit(table, "y", features="a", degree=2, absorb="firm").stderr[0])
+
+
+def test_levels_alone_are_their_means(tmp_path):
+    table = panel(1500, 300)[["worker", "y"]]
+    means = table.groupby("worker")["y"].mean()
+    model = lj.fit(table, "y", categorical="worker", robust=True)
+    assert_allclose(model.theta, [means[0], *(means[1:] - means[0])])
+    assert_allclose(lj.fit(lj.moments(table, "y", categorical="worker")).theta, model.theta)
+    lj.fit(table.assign(other=1.5), "y", features=[], absorb="worker").save(tmp_path / "model")
+    model = lj.load(tmp_path / "model")
+    assert_allclose(model.predict(table), means[table["worker"]])
+    assert model.dof == 1200 and "Absorbed" in model.summary()
+    with pytest.raises(ValueError, match="need the rows"):
+        lj.equivalent_rows(panel(), "y", absorb="worker")
+
+
+def test_huber_finds_its_delta_beside_large_effects():
+    table, solver = panel(), lj.Descent(loss=lj.Huber())
+    plain = lj.fit(table, "y", features=["a", "firm"], categorical="firm", solver=solver)
+    table["y"] += 1e7 * (1 + table["firm"])
+    model = lj.fit(table, "y", features="a", absorb="firm", solver=solver)
+    assert_allclose([model.loss.delta, model.theta[1]], [plain.loss.delta, plain.theta[1]], 1e-5)
+    assert model.dof == plain.dof
+
+
+def test_an_exact_fit_has_no_tests_and_training_errors_are_true():
+    table = panel().assign(a=lambda t: t["a"] + 20)
+    exact = table.assign(y=2 * table["a"] + 1e3 * table["firm"] + 0.1)
+    assert np.isnan(lj.fit(exact, "y", features=["a", "b"], absorb="firm").p).all()
+    absorbed = lj.cross_validate(table, "y", features="a", absorb="firm")
+    plain = lj.cross_validate(table, "y", features=["a", "firm"], categorical="firm")
+    assert_allclose(absorbed.training_errors, plain.training_errors)
+
+
+@pytest.mark.parametrize("unit", ["D", "h"])
+def test_dates_are_the_same_levels_in_a_frame_and_in_its_file(unit, write):
+    table = panel().assign(day=lambda t: pd.to_datetime(t["year"], unit=unit))
+    path = write(table.to_csv(index=False))
+    for fitted, other in (table, path), (path, table):
+        model = lj.fit(fitted, "y", features="a", absorb="day")
+        by_hand = table["day"].map(model.effects["day"]) + model.theta[1] * table["a"]
+        assert_allclose(model.predict(other), by_hand)
+        assert table["day"][0] in model.effects["day"] and 7 not in model.effects["day"]

@@ -76,6 +76,7 @@ def test_bounds_hold_exactly_in_the_datas_units(fit):
 
 
 @hypothesis.given(st.integers(0, 10**6), st.sampled_from([4, 9, 40]), st.booleans())
+@hypothesis.example(5204, 9, True)
 def test_any_mixture_meets_the_optimality_conditions(seed, rows, copy):
     (x, y), rng = problem(rows, 8, seed), np.random.default_rng(seed)
     x[:, 7] = -x[:, 0] if copy else x[:, 7]
@@ -138,6 +139,9 @@ def test_other_losses_keep_to_bounds(both_ways):
         ({"bounds": (np.nan, 1)}, "no number is at least nan"),
         ({"bounds": {"size": (0, 1)}}, '"size", which is not a feature'),
         ({"l2": 1, "unpenalized": [6]}, "from 0 to 5"),
+        ({"l2": 1, "unpenalized": [False, True]}, "It takes names"),
+        ({"l2": pd.Series({"x2": 1, "x1": 0})}, "by position"),
+        ({"bounds": [(0, 0.5), (0, None)]}, "a pair for each slope"),
         ({"l2": [1, 2]}, r"shape \(6,\) for each slope"),
         ({"l1": [1, -1, 0, 0, 0, 0]}, "0 or more"),
     ],

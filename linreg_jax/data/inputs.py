@@ -73,7 +73,8 @@ class Inputs:
         notes = []
         if self._incomplete:
             notes.append(
-                f"No prediction for {counted(self._incomplete, 'row')} with a missing value."
+                f"No prediction for {counted(self._incomplete, 'row')} with a missing value"
+                + (" or the weight 0." if self._schema.weights else ".")
             )
         columns = self._schema.by_name
         without_term = {

@@ -62,6 +62,8 @@ class Request:
     """Categories whose effects are fitted, but which are not features."""
     baseline: tuple[tuple[str, str], ...] = ()
     """Categories, each with the level against which its others are measured."""
+    chooses: bool = True
+    """If not, no features means none, and the model is its absorbed effects alone."""
     keys: tuple[str, ...] = ()
     """Columns that label the rows. They are features only if they are named as such too."""
 

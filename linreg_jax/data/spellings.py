@@ -10,8 +10,13 @@ from linreg_jax.data.notes import Notes
 
 
 def level_key(spelling: str) -> str:
-    """Give one key to spellings that differ only in case or spaces, and to 2, 02 and 2.0."""
+    """Give one key to spellings that differ only in case or spaces, and to 2, 02 and 2.0.
+
+    So too to a date and its midnight, however many zeros follow the seconds.
+    """
     key = unicodedata.normalize("NFKC", clean_name(spelling)).casefold()
+    if time := re.fullmatch(r"(\d{4}-\d\d-\d\d)[t ](\d\d:\d\d:\d\d)(\.0+)?", key):
+        return f"{time[1]} {time[2]}".removesuffix(" 00:00:00")
     code = re.fullmatch(r"(-?)0*(\d+)([.,]00?)?", key)
     return code[1] + code[2] if code else key
 

@@ -87,7 +87,7 @@ def schema_from_json(body: dict[str, Any]) -> Schema:
         bool(body["decimal_commas"]),
         texts_from_json(body.get("absorbed", [])),
     )
-    if not features or not set(columns_of([*features, *targets, weights])) <= schema.by_name.keys():
+    if not set(columns_of([*features, *targets, weights])) <= schema.by_name.keys():
         raise ValueError("a formula uses a column that is not listed")
     if not set(schema.absorbed) <= {c.name for c in schema.columns if c.kind == "category"}:
         raise ValueError("an absorbed column is not listed as a category")

@@ -37,7 +37,11 @@ class Covariance(NamedTuple):
         return self.own * np.nan if inverse is None else inverse.deviations**2
 
     def _inverse_correlation(self) -> "Covariance | None":
-        """By Woodbury's identity, only the entries with no diagonal need a dense solve."""
+        """By Woodbury's identity, only the entries with no diagonal need a dense solve.
+
+        For D + R·S·Rᵀ, with Z the entries where D is 0 and D⁺ its inverse elsewhere, the inverse is
+        D⁺ + B·K⁻¹·Bᵀ, where B = [I_Z, −D⁺·R] and K = [[0, R_Z], [R_Zᵀ, −S − Rᵀ·D⁺·R]].
+        """
         sizes = self.deviations
         if not (np.isfinite(sizes).all() and sizes.all() and len(sizes)):
             return None

@@ -79,7 +79,8 @@ def _cautions(meats: list[np.ndarray], dof: int | None) -> list[str]:
     if (values < -1e-9 * values[:, -1:]).any():
         cautions.append(
             "Clustering by two keys gave some combination of coefficients a negative variance, "
-            "which was set to 0. Cluster by one of them to be safe."
+            "which was set to 0 and so widens some errors. If there are features for the levels "
+            "of a key, absorb them instead. Or cluster by one key."
         )
     elif dof is not None and (values < 1e-12 * values[:, -1:]).any():
         cautions.append(
@@ -95,6 +96,7 @@ def _parameters(job: Job) -> int:
     count, keys = job.condensed.size - job.dof - job.source.absorbed, len(job.source.key_labels)
     if not (categories := job.source.taken_out):
         return count
+    # A level lies within one cluster if a random number for each cluster does not vary in it.
     marks = [np.random.default_rng(0).normal(size=len(own)) for own in job.source.key_labels]
 
     def marked(block: Rows) -> Keyed:

@@ -69,8 +69,10 @@ class Design:
         """Find a term, all the columns of a feature, or the column with this number."""
         count, features = self.basis.terms.count, [feature.name for feature in self.schema.features]
         if not isinstance(name, str):
-            if not (isinstance(name, numbers.Integral) and 0 <= name < count):
-                raise ValueError(f"{user} has {name!r}, but columns count from 0 to {count - 1}.")
+            if type(name) is bool or not (isinstance(name, numbers.Integral) and 0 <= name < count):
+                raise ValueError(
+                    f"{user} has {name!r}. It takes names, or numbers from 0 to {count - 1}."
+                )
             return slice(name, name + 1)
         if feature := find_column(name, features):
             return slice(*self.schema.starts[features.index(feature) :][:2])

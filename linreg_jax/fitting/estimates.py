@@ -11,6 +11,7 @@ from scipy import special
 from linreg_jax.core.features import MAX_COLUMNS
 from linreg_jax.core.losses import Huber, Quantile
 from linreg_jax.core.moments import Moments
+from linreg_jax.data.spellings import level_key
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.solvers.relations import Relations
@@ -40,12 +41,25 @@ class FTest(NamedTuple):
 
 
 class LevelEffects(dict[str, Any]):
-    """The effect of each level, by its label. A level such as 7 is found by the number too."""
+    """The effect of each level, by its label. A number or a date finds its level too."""
 
-    def __missing__(self, label: Any) -> Any:
-        if isinstance(label, str):
-            raise KeyError(label)
-        return self[f"{label:.0f}" if isinstance(label, float) and label % 1 == 0 else str(label)]
+    @functools.cached_property
+    def _labels(self) -> dict[str, str]:
+        return {level_key(label): label for label in self}
+
+    def __missing__(self, level: Any) -> Any:
+        if isinstance(level, str) or (key := level_key(str(level))) not in self._labels:
+            raise KeyError(level)
+        return self[self._labels[key]]
+
+    def get(self, level: Any, default: Any = None) -> Any:
+        try:
+            return self[level]
+        except KeyError:
+            return default
+
+    def __contains__(self, level: Any) -> bool:
+        return self.get(level) is not None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -143,11 +157,11 @@ class Estimates:
 
     @functools.cached_property
     def stderr(self) -> Any:
-        return (
-            None
-            if self.uncertainty is None
-            else self._shaped(self.uncertainty.stderr(self.design.basis))
-        )
+        if self.uncertainty is None:
+            return None
+        errors = self.uncertainty.stderr(self.design.basis)
+        errors[0] = errors[0] if self.has_intercept else np.nan
+        return self._shaped(errors)
 
     @property
     def t(self) -> Any:
@@ -184,7 +198,9 @@ class Estimates:
             raise ValueError(f"This model has no tests: {self.why_no_uncertainty}.")
         is_tested = np.zeros(len(self._theta), bool)
         for name in (n for own in names for n in (own if isinstance(own, list | tuple) else [own])):
-            columns = self.design.columns_named(name, "The test") if name != "intercept" else None
+            columns = (
+                None if str(name) == "intercept" else self.design.columns_named(name, "The test")
+            )
             is_tested[
                 slice(1) if columns is None else slice(columns.start + 1, columns.stop + 1)
             ] = True
@@ -204,7 +220,7 @@ class Estimates:
                 f"A covariance is formed for up to {MAX_COLUMNS:,} terms. Use stderr or test()."
             )
         each = [s**2 * errors.of(t, self.design.basis).dense() for t, s in enumerate(errors.scale)]
-        unknown = 0 * errors.stderr(self.design.basis)
+        unknown = 0 * self.stderr.reshape(self._theta.shape)
         return self._shaped(np.stack(each, axis=-1) + unknown + unknown[:, None])
 
     @property

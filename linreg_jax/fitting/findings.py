@@ -53,6 +53,8 @@ def about_columns(job: Job) -> list[str]:
             if len(columns):
                 names = listed([design.names[1 + column] for column in columns])
                 cautions.append(f"{what} given the coefficient 0: {names}.")
+    if len(left_out) and job.penalties.given.bounds is not None:
+        cautions[-1] += " Where bounds exclude 0, it is the nearest value that they allow."
     if reduced.error > 1e-9:
         digits = round(-math.log10(reduced.error))
         cautions.append(

@@ -70,10 +70,14 @@ def _coefficients(job: Job) -> tuple[Coefficients, History | None]:
 def _uncertainty(job: Job, theta: np.ndarray, residual_sd: np.ndarray) -> Uncertainty:
     factor, source, kind = job.reduced.factor, job.source, job.settings.robust
     errors = residual_sd / job.condensed.size**0.5
-    terms = np.hypot(factor.x_mean, factor.sd)[:, None] * theta[1 + factor.columns]
+    sizes = np.hypot(factor.x_mean, factor.sd)
+    sizes = job.reduced.rounding.size[factor.columns] if source.taken_out else sizes
+    terms = sizes[:, None] * theta[1 + factor.columns]
     size = np.hypot.reduce([factor.y_mean, factor.y_sd, np.linalg.norm(terms, axis=0)])
     as_saved = np.minimum(job.design.input_eps.max(initial=0) * size, findings.EXACT * factor.y_sd)
-    is_exact = residual_sd <= np.maximum(4 * source.working_eps * size, as_saved)
+    is_exact = (
+        residual_sd <= np.maximum(4 * source.working_eps * size, as_saved) + source.y_rounding
+    )
     job.notes.decisions += findings.about_exact_fits(is_exact, job.design)
     white = inference.White(factor, job.design.basis, job.settings.intercept, factor.target)
     if job.settings.rows_are_dependent:

@@ -32,15 +32,13 @@ class Penalties:
     def checked(
         cls, l1: Any, l2: Any, standardize: Any = True, unpenalized: Any = None, bounds: Any = None
     ) -> "Penalties":
-        if is_zero(l1) and is_zero(l2) and unpenalized is bounds is None:
+        if is_zero(l1) and is_zero(l2) and standardize is True and unpenalized is bounds is None:
             return _NONE
         names = [unpenalized] if isinstance(unpenalized, str | numbers.Integral) else unpenalized
-        if isinstance(bounds, Mapping):
-            bounds = {name: _pair(pair, f" of {name!r}") for name, pair in bounds.items()} or None
-        elif bounds is not None:
-            bounds = _pair(bounds, "")
         names = () if names is None else tuple(names)
-        return cls(_strength("l1", l1), _strength("l2", l2), bool(standardize), names, bounds)
+        return cls(
+            _strength("l1", l1), _strength("l2", l2), bool(standardize), names, _bounds(bounds)
+        )
 
     @functools.cached_property
     def is_smooth(self) -> bool:
@@ -136,10 +134,12 @@ class ColumnPenalties:
             yield targets, dataclasses.replace(self, given=given, shape=(n, len(targets)))
 
     def take(self, columns: np.ndarray, sd: np.ndarray) -> "ColumnPenalties":
-        """Give those of some columns, which are standardised by these deviations."""
+        """Give those of a fit to some of the basis's columns, which had these deviations."""
         units = self.units[columns] if np.ndim(self.units) else self.units
-        shape = len(columns), self.shape[1]
-        return ColumnPenalties(self.given.take(columns), shape, self.standardize, units, sd)
+        given = self.given.take(columns)
+        in_basis = given.scaled(units)
+        given = given._replace(bounds=in_basis.bounds) if self.standardize else in_basis
+        return ColumnPenalties(given, (len(columns), self.shape[1]), self.standardize, sd=sd)
 
     def standardised(self, columns: np.ndarray, sd: np.ndarray) -> Penalty:
         """Give the penalty on the slopes of these columns, each divided by its deviation."""
@@ -170,10 +170,29 @@ class ColumnPenalties:
 def _strength(name: str, value: Any) -> Any:
     if np.ndim(value) == 0:
         return checked_number(name, value, may_be_zero=True)
+    if any(isinstance(label, str) for label in getattr(value, "keys", tuple)()):
+        raise ValueError(f"{name} goes by position, not by name. Give an array in the order of θ.")
     values = np.array(value)
     if values.dtype.kind not in "fiub" or not (np.isfinite(values) & (values >= 0)).all():
         raise ValueError(f"{name} must hold finite numbers, 0 or more.")
     return values.astype(np.float64)
+
+
+def _bounds(bounds: Any) -> Any:
+    """Check them. Bounds that leave every value are none."""
+    if isinstance(bounds, Mapping):
+        pairs = {name: _pair(pair, f" of {name!r}") for name, pair in bounds.items()}
+        if any(np.ndim(side) for pair in pairs.values() for side in pair):
+            raise ValueError("The bounds of one feature must be two numbers, or None.")
+        return pairs if np.isfinite([*pairs.values()]).any() else None
+    sides = bounds if isinstance(bounds, list | tuple) else ()
+    if sides and all(isinstance(side, list | tuple) and len(side) == 2 for side in sides):
+        raise ValueError(
+            "bounds is (lower, upper), and this looks like a pair for each slope. Give such pairs "
+            "as dict(enumerate(pairs)), or give lower and upper as NumPy arrays."
+        )
+    pair = _pair(_UNBOUNDED if bounds is None else bounds, "")
+    return pair if any(np.isfinite(side).any() for side in pair) else None
 
 
 def _pair(pair: Any, whose: str) -> tuple[np.ndarray, np.ndarray]:

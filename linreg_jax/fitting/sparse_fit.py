@@ -59,12 +59,14 @@ def fit(settings: Settings, source: Source, categories: list[Category]) -> Outco
     loss, r2 = other_losses.recorded(list(losses)), np.full(k, np.nan)
     loss = loss if isinstance(loss, Huber | Quantile | None) else other_losses.name_of(solver.loss)
     dof, residual_sd = (
-        x.count - len(x.columns) - x.intercept,
+        x.count - _estimated(x, design, taken),
         other_losses.residual_sd(solver.loss, loss, k),
     )
     if solver.loss is None:
         mean_square = np.array(list(map(SparseProblem.mean_square, problems, solution.theta.T)))
-        variance = np.square([one.y_sd for one in problems])
+        variance = np.square(
+            [one.y_sd * (one.y_sd > 64 * EPS * abs(one.y_mean)) for one in problems]
+        )
         r2 = 1 - mean_square / np.where(variance > 0, variance, np.nan)
         residual_sd = np.sqrt(mean_square * (x.count / dof if dof > 0 else np.nan))
     why = findings.why_biased(settings) if settings.penalised else _why_no_errors(design)
@@ -83,6 +85,14 @@ def fit(settings: Settings, source: Source, categories: list[Category]) -> Outco
         loss,
     )
     return level_fit.with_effects(outcome, theta, len(theta) - 1 - n, np.full(k, np.nan))
+
+
+def _estimated(x: Standardised, design: Design, taken: Absorbed | None) -> int:
+    """Count the coefficients. An absorbed category's levels add up to the constant."""
+    if taken is not None:
+        return int(np.isin(x.columns, taken.source.layout.kept).sum()) + taken.source.effects.rank
+    repeats = sum(design.schema.by_name[name].width > 1 for name in design.schema.absorbed)
+    return len(x.columns) + x.intercept - repeats
 
 
 def design_of(source: Source) -> Design:

@@ -87,7 +87,7 @@ class FoldRows:
                     start, theta = solution.theta[:, 0], x.theta(solution.theta)[:, 0]
                     unfinished += not solution.history.converged
                     scores.held_out[place, target] = _mean_square(held_out, theta, target)
-                    scores.training[place, target] = _mean_square(x.rows, theta, target)
+                    scores.training[place, target] = problem.mean_square(start)
                     kept = slice(target, target + 1)  # which is empty beyond those that are kept
                     scores.slopes[place, x.columns[:own], kept] = start[1 : 1 + own, None]
             unseen += self._rows_of_unseen_levels(x, held_out)

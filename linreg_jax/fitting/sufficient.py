@@ -14,7 +14,7 @@ from linreg_jax.core.moments import Moments
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.scaling import Scaling, check_scaling, needs_ranges
 from linreg_jax.data.given import Data
-from linreg_jax.data.messages import listed, quoted
+from linreg_jax.data.messages import listed, option, quoted
 from linreg_jax.data.notes import warn
 from linreg_jax.data.schema import Schema
 from linreg_jax.fitting.bases import pass_for
@@ -25,6 +25,7 @@ from linreg_jax.fitting.reduction import first_factor, trusted_factor
 from linreg_jax.solvers.preconditioner import preconditioner
 from linreg_jax.solvers.problem import LeastSquares
 from linreg_jax.sources.opening import DataOptions, open_like, open_source
+from linreg_jax.sources.source import Source
 
 
 def moments(
@@ -46,12 +47,12 @@ def moments(
     if is_traced(x, y, options.get("weights")):
         return _of_tracers(x, y, degree, like, **options)
     if like is None:
-        source = open_source(x, y, options)
+        source = _without_effects(open_source(x, y, options))
         result = condense(source, degree, "centred", wide=False).moments
         assert result is not None
     else:
         design: Design = like.design
-        source = open_like(design.schema, x, y, options)
+        source = _without_effects(open_like(design.schema, x, y, options))
         if isinstance(y, str) and source.schema.targets != design.schema.targets:
             raise ValueError(f"like has the target {listed(design.targets)}, not {quoted(y)}.")
         result = source.fold(pass_for(design.basis))
@@ -59,6 +60,15 @@ def moments(
         result = dataclasses.replace(checked(result, design, source.working_eps), design=design)
     warn(source.notes().cautions)
     return result
+
+
+def _without_effects(source: Source) -> Source:
+    if source.schema.absorbed:
+        raise ValueError(
+            f"Absorbed effects need the rows, so only a fit or a cross-validation takes "
+            f"{option('absorb')}. Pass the column to {option('categorical')} instead."
+        )
+    return source
 
 
 @pure
@@ -119,7 +129,7 @@ def equivalent_rows(
     ((3, 1), 1.0, 100.0)
     """
     check_scaling(scaling)
-    source, by_range = open_source(x, y, options), needs_ranges(scaling)
+    source, by_range = _without_effects(open_source(x, y, options)), needs_ranges(scaling)
     condensed = condense(source, degree, "raw" if scaling == "none" else "centred", by_range)
     warn(source.notes().cautions)
     if scaling == "whiten":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linreg_jax.core.arrays import Rows
+from linreg_jax.core.arrays import EPS, Rows
 from linreg_jax.core.features import Basis, Terms
 from linreg_jax.core.passes import Pass
 from linreg_jax.core.redundancy import evident_rounding
@@ -176,8 +176,10 @@ def absorbed(source: Source, layout: Layout) -> Absorbed | None:
     # A column is rounded to a share of its size before the effects went, which the centre tells.
     size = np.hypot(origin + offset, sd)[:n] + 1e-300
     coarsest = np.append(rounding, np.full(n - len(rounding), 1e-14))
-    coarsest = np.maximum(coarsest, (found.steps > 0) * 10 * effects.TOLERANCE * sd[:n] / size)
+    unsolved = (found.steps > 0) * 10 * effects.TOLERANCE * sd
+    coarsest = np.maximum(coarsest, unsolved[:n] / size)
     inner = Design(within.schema, Basis(size, np.ones(n), Terms(n)), source.one_target, coarsest)
+    within.y_rounding = 8 * EPS * np.hypot(origin + offset, sd)[n:] + 10 * found.distance * sd[n:]
     moments = checked(within.fold(Pass()), inner, source.working_eps)
     return Absorbed(within, Condensed(inner, moments), design, origin + offset, sd)
 

@@ -111,7 +111,7 @@ def _distance(problem: SparseProblem, point: Point, gradient: np.ndarray) -> flo
     scaled = gradient[1:] ** 2 / (1 + problem.penalty.l2 / (point.secant or 1))
     rounding = 16 * EPS * point.curvature * (abs(point.theta[0]) + np.linalg.norm(point.theta[1:]))
     slope = problem.y_sd if problem.loss is None else point.slope_size
-    return float(np.sqrt(gradient[0] ** 2 + scaled.sum()) / (slope + rounding / _AIM + 1e-300))
+    return float(max(np.sqrt(gradient[0] ** 2 + scaled.sum()) - rounding, 0) / (slope + 1e-300))
 
 
 class _Model(NamedTuple):

@@ -141,7 +141,7 @@ def without_redundant(
     `dof` counts the rows less all columns. Doubtful columns that are `refuted` go in any case.
     """
     columns = factor.columns
-    coarsest = doubt(rounding.size, rounding.sd, rounding.input_eps.max(), DOUBTFUL)
+    coarsest = doubt(rounding.size, rounding.sd, rounding.input_eps.max(initial=0), DOUBTFUL)
     coarsest = (coarsest + rounding.noise)[columns]
     if not len(columns) or factor.inflation * (coarsest / factor.sd).max() ** 2 < 1:
         return Pruned(factor, {}, [])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from jax.tree_util import Partial
 
-from linreg_jax.core.arrays import AnyArray, Rows, product
+from linreg_jax.core.arrays import AnyArray, Rows, namespace, product
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.passes import Pass, Sums
 from linreg_jax.solvers.factor import MAX_ERROR, Factor
@@ -40,26 +40,32 @@ def _moments_beyond(
     (n, k), inverse = factor.target.shape, factor.inverse
     origin, mixing = np.zeros(design.columns), np.zeros((design.columns, n - firm + k))
     origin[factor.columns] = factor.x_mean
-    mixing[factor.columns] = np.hstack([inverse[:, firm:], -inverse @ factor.target])
-    sums = fold(
-        design.into(Partial(_products, origin, factor.y_mean, mixing, np.eye(n - firm + k)[-k:]))
+    mixing[factor.columns] = np.hstack(
+        [inverse[:, firm:], -inverse[:, :firm] @ factor.target[:firm]]
     )
+    effects = factor.target[firm:]
+    sums = fold(design.into(Partial(_products, origin, factor.y_mean, mixing, effects)))
     weight, among = sums["weight"], sums["among"]
     across = inverse[:, :firm].T @ sums["across"].T[factor.columns]
     products = np.block([[weight * np.eye(firm), across], [across[:, :-k].T, among[:-k]]])
-    totals = np.append(np.zeros(firm), sums["sums"])
+    totals = np.append(sums["x"][factor.columns] @ inverse[:, :firm], sums["sums"])
     return Moments(weight, weight, np.zeros(n + k), totals, products, among.diagonal()[-k:])
 
 
 def _products(
-    origin: AnyArray, y_mean: AnyArray, mixing: AnyArray, targets: AnyArray, block: Rows
+    origin: AnyArray, y_mean: AnyArray, mixing: AnyArray, effects: AnyArray, block: Rows
 ) -> dict[str, AnyArray]:
     """Multiply the other whitened columns and the residuals by each other, and by x."""
     x, weights = block.x - origin[None], block.weights_or_ones
-    others = product(x, mixing) + product(block.y - y_mean[None], targets)
+    mixed = product(x, mixing)
+    white, less_firm = mixed[:, : len(effects)], mixed[:, len(effects) :]
+    # A whitened column may be mere rounding, so the residuals must take it as it came out.
+    residuals = block.y - y_mean[None] + less_firm - product(white, effects)
+    others = namespace(x).concatenate([white, residuals], axis=1)
     weighted = others.T if block.weights is None else weights[None] * others.T
     return {
         "weight": weights.sum(),
+        "x": product(weights, x),
         "sums": product(weights, others),
         "among": product(weighted, others),
         "across": product(weighted, x),

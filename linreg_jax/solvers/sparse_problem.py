@@ -25,6 +25,7 @@ class Standardised:
     """The columns that vary, centred and scaled within each product. The weights sum to 1."""
 
     rows: Slabs
+    """Columns with a large mean are centred already, so predict them by `plane`."""
     count: int
     columns: np.ndarray
     mean: np.ndarray

@@ -24,6 +24,7 @@ def as_keys(value: Any, has_names: bool) -> tuple[Key, ...]:
     """Read an argument that is one key or a list of them. Only a table `has_names`."""
     if value is None:
         return ()
+    value = value.to_frame() if getattr(value, "nlevels", 1) > 1 else value  # a MultiIndex
     if isinstance(value, list | tuple) and 0 < len(value) <= _MAX_LISTED_KEYS:
         if all(np.ndim(item) == 1 or (has_names and isinstance(item, str)) for item in value):
             return tuple(value)
@@ -49,7 +50,8 @@ def labels_of(key: Key, rows: int) -> Labels:
         )
     if values.dtype == object:
         values = np.array(values.tolist())
-        values = values.astype(str) if values.dtype == object else values
+        is_plain = values.dtype != object and values.ndim == 1
+        values = values if is_plain else np.array([str(label) for label in values.tolist()])
     if values.dtype.kind == "i" and rows:
         low, high = int(values.min()), int(values.max())
         if high - low < 4 * rows:  # which spares the sort

@@ -55,6 +55,9 @@ def open_source(
     if isinstance(x, io.IOBase):
         raise ValueError("Pass a file's path, not the open file.")
 
+    if hasattr(options.get("absorb"), "iloc"):
+        raise ValueError("absorb takes the names of columns. Add these values to the table first.")
+
     weights, parts = options.get("weights"), table_parts(x)
     request = Request(
         features=as_names(options.get("features")),
@@ -63,6 +66,7 @@ def open_source(
         absorb=as_names(options.get("absorb")),
         drop=as_names(options.get("drop")),
         intercept=intercept,
+        chooses=options.get("absorb") is None or options.get("features") is None,
     )
     if isinstance(y, str) and isinstance(x, list) and not x:
         if not hosts.is_distributed():

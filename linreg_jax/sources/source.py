@@ -40,6 +40,8 @@ class Source(abc.ABC):
     """How many effects, besides the mean, have been taken out of the rows."""
     taken_out: Sequence[Column] = ()
     """The categories that they belong to."""
+    y_rounding: np.ndarray | float = 0.0
+    """How far taking them out may have moved each target."""
     level_shares: np.ndarray | None = None
     """If those are the means of one category's levels, each level's share of the weight."""
     _bytes_to_keep = 0.0

@@ -138,4 +138,7 @@ def _check_alignment(frame: Any, other: Any) -> None:
     if not (hasattr(frame, "iloc") and hasattr(other, "iloc")) or frame.index.equals(other.index):
         return
     if len(frame) == len(other) and other.index.isin(frame.index).all():
-        raise ValueError("x and y have their index in different orders. Use y.loc[x.index].")
+        raise ValueError(
+            "The table and a Series beside it have their index in different orders. "
+            "Use series.loc[table.index]."
+        )

@@ -106,6 +106,8 @@ def distinct_spellings(
     Give the distinct results, and the place among them of each value and, last, of a null.
     """
     written = pa.concat_arrays([texts.as_type(values, pa.string()).fill_null(""), pa.array([""])])
+    if pa.types.is_timestamp(values.type):
+        written = pc.replace_substring_regex(written, r"( 00:00:00)?(\.0+)?$", "")
     bare = written if keep is None else trimmed(written)
     if keep:
         bare = pc.if_else(pc.is_in(written, pa.array(keep, pa.string())), written, bare)

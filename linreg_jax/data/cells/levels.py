@@ -22,7 +22,9 @@ def level_keys(spellings: pa.Array) -> pa.Array:
     >>> level_keys(pa.array([" Straße  1", "AB", "-02", "2.0", "00"])).to_pylist()
     ['strasse 1', 'ab', '-2', '2', '0']
     """
-    return texts.mended(pc.ascii_lower(spellings), rf"{UNTIDY}|^-?(0\d+|\d+[.,]00?)$", level_key)
+    return texts.mended(
+        pc.ascii_lower(spellings), rf"{UNTIDY}|^-?(0\d+|\d+[.,]00?)$|:\d\d(\.0+)?$", level_key
+    )
 
 
 class LevelIndex:

@@ -87,7 +87,7 @@ class Planner:
             plan.decisions.append(f"Left out the index that pandas stored: {listed(index)}.")
         kinds = self._kinds.of(survey, place, plan)
         features = tuple(f for f in roles.features if all(name in kinds for name in f.columns))
-        if not features:
+        if not features and (not roles.absorbed or roles.features):
             raise ValueError(" ".join(["No column is left to use as a feature.", *plan.cautions]))
 
         without_baseline = {*roles.absorbed, *self._in_place_of_intercept(features, kinds)}

@@ -35,7 +35,7 @@ class Roles:
         self.baselines = {variables([name])[0]: level for name, level in request.baseline}
         categories = [*variables(request.categorical), *self.baselines, *self.absorbed]
         self.categorical = set(categories)
-        self.chooses = not request.features
+        self.chooses = request.chooses and not request.features
         """Whether all other columns are candidates."""
 
         features = [parse(text, columns) for text in request.features]

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import inspect
 import os
 import re
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import linreg_jax as lj
+from linreg_jax.sources.opening import DataOptions
 from tests.examples import run_examples
 
 ROOT = Path(__file__).parent.parent
@@ -115,3 +117,32 @@ def test_the_docs_examples_run_and_their_links_lead_somewhere(page, tmp_path, mo
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / link).exists(), link
     run_examples(page, tmp_path, monkeypatch)
+
+
+def test_the_docs_reference_has_every_public_name_and_argument():
+    from linreg_jax import plot, sklearn
+
+    sections = {}
+    for section in re.split(r"(?m)^###? ", (ROOT / "docs/reference.md").read_text("utf-8")):
+        heading = section.partition("\n")[0]
+        for name in re.findall(r"`(.+?)`", heading) or [heading]:
+            sections[name] = set(re.findall(r"\w+", section))
+    assert DataOptions.__annotations__.keys() <= sections["The data arguments"]
+
+    never_called = (
+        lj.Model,
+        lj.CrossValidation,
+        lj.GroupModels,
+        lj.Moments,
+        lj.Status,
+        lj.FitWarning,
+    )
+    for prefix, module in ("", lj), ("plot.", plot), ("sklearn.", sklearn):
+        for name in module.__all__:
+            public, words = getattr(module, name), sections[prefix + name]
+            functions = [] if public in never_called else [public]
+            functions += [
+                f for n, f in vars(public).items() if n in words and inspect.isfunction(f)
+            ]
+            for function in functions:
+                assert inspect.signature(function).parameters.keys() - {"self"} <= words, function

@@ -18,10 +18,15 @@ from linreg_jax.fitting.summary import TextTable, summary_table
 
 
 class Model(Estimates):
-    """What `fit` returns: estimates that predict, print and save."""
+    """A fitted linear model, as `fit` and `load` return it.
+
+    `theta` holds the intercept and the coefficients, in the order of `names`. With several targets,
+    each figure that depends on the target has a last axis for them. Where there are no standard
+    errors, `stderr` and the figures that need it are None, and `why_no_uncertainty` says why.
+    """
 
     def predictor(self, interval: Interval | None = None, level: float = 0.95) -> Predictor:
-        """Give an object that predicts a batch at a time, for data that does not fit in memory."""
+        """Give an object whose `batches(table)` predicts a large table a batch at a time."""
         if interval is None:
             effects = [self._effects.values] if self._effects else []
             theta = np.vstack([self._basis_theta, *effects]) if effects else self._basis_theta
@@ -71,7 +76,7 @@ class Model(Estimates):
         *,
         reading: Reading | None = None,
     ) -> np.ndarray | Predictions:
-        """Predict each row of an array, or of a table whose columns go by name.
+        """Predict each row of an array, or of a table, whose columns are found by name.
 
         A row that lacks a value gives NaN. With `interval` the result is (mean, lower, upper): for
         a new observation under "prediction", and for the mean under "confidence". Under `jit`,
@@ -102,7 +107,11 @@ class Model(Estimates):
     def influence(
         self, x: Data, y: Any = None, *, weights: Any = None, reading: Reading | None = None
     ) -> dict[str, np.ndarray]:
-        """Give each row's "residual", "leverage" and "cooks" distance, in the data's order."""
+        """Give each row's "residual", "leverage" and Cook's distance, "cooks", in the data's order.
+
+        A row that was left out has NaN. Leverage needs standard errors and no absorbed effects, and
+        Cook's distance also needs squared error.
+        """
         data = diagnostics.Known(self.predictor(), x, y, weights, reading)
         residual, leverage, cooks = diagnostics.influence(self, data)
         warn(data.predictor.notes.cautions)
@@ -115,15 +124,15 @@ class Model(Estimates):
     def sample(
         self, x: Data, y: Any = None, *, rows: int = 2000, reading: Reading | None = None
     ) -> Sample:
-        """Draw up to so many of the data's rows, with their predictions, for a plot."""
+        """Draw up to `rows` random rows, which the plots accept in place of the data."""
         return draw(self, self.predictor(), x, y, rows, reading)
 
     def summary(self, level: float = 0.95) -> TextTable:
-        """Give the coefficients and the verdict as text, which a notebook shows as a table."""
+        """Give the coefficients and the fit's figures as text, which a notebook shows as a table."""
         return summary_table(self, level)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, whole or not at all. Of several processes, the first writes."""
+        """Write the model as JSON, completely or not at all. Only process 0 writes the file."""
         saving.write(self, path)
 
     def __repr__(self) -> str:

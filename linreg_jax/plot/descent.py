@@ -31,7 +31,7 @@ def costs(run: Run | Model, ax: Axes | None = None) -> Axes:
 
 
 def sweep(result: Sweep, ax: Axes | None = None) -> Axes:
-    """Draw J against the step for each α. Those that diverge are dashed, and leave the frame."""
+    """Draw J against the step for each learning rate. Runs that diverge are dashed."""
     status, alphas = np.asarray(result.status), np.asarray(result.alphas)
     is_best = alphas == float(result.best_alpha)
     words = [
@@ -84,9 +84,11 @@ def contours(
     names: Sequence[str] | None = None,
     l2: float = 0.0,
 ) -> Axes:
-    """Draw the contours of J over two entries of θ, the others at their best, and descent's path.
+    """Draw the path of a run over the contours of J, for two entries of θ.
 
-    The run comes from `descend(x, y, ..., path=True)`. `names` has one name for each entry of θ.
+    The run comes from `descend(x, y, ..., path=True)`. `plane` holds the indices of the two
+    entries, by default the first two slopes, and the others are held at their best values. `names`
+    has one name for each entry of θ, and `l2` is the run's penalty.
     """
     if getattr(run, "path", None) is None or np.ndim(run.theta) != 1:
         raise ValueError("Contours need a run on one target, from descend(..., path=True).")

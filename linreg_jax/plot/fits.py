@@ -28,10 +28,10 @@ def curve(
     feature: str | None = None,
     target: int = 0,
 ) -> Axes:
-    """Draw the fit along one column, by default the one that moves it most, over the data.
+    """Draw a partial residual plot along one column, by default the one with the most effect.
 
-    Every term that is made from the column moves with it. Other columns are held at their means,
-    and the points are adjusted to those means. `feature` names a column, or a term such as log(x).
+    Every term that is computed from the column changes with it, and the other columns are held at
+    their means. `feature` names a column, or a term such as log(x).
     """
     sample = _sample(model, x, y)
     curves = Curves(model, sample)
@@ -81,7 +81,7 @@ def residuals(
 def quantiles(
     model: Model, x: Any, y: Any = None, ax: Axes | None = None, *, target: int = 0
 ) -> Axes:
-    """Draw the sorted standardised residuals against what normal noise would give: a Q–Q plot."""
+    """Draw a normal Q–Q plot of the standardised residuals."""
     sample = _sample(model, x, y)
     values = _standardised(sample.residuals, sample)[:, target]
     values = np.sort(values[np.isfinite(values)])
@@ -95,7 +95,7 @@ def quantiles(
 def leverage(
     model: Model, x: Any, y: Any = None, ax: Axes | None = None, *, target: int = 0
 ) -> Axes:
-    """Draw the standardised residuals against leverage, with the most influential of all rows."""
+    """Draw the standardised residuals against leverage, including the most influential rows."""
     sample = _sample(model, x, y)
     if not len(sample.all_rows.influential.y):
         raise ValueError(
@@ -128,9 +128,9 @@ def _standardised(rows: Residuals, sample: Sample) -> np.ndarray:
 def coefficients(
     model: Model, ax: Axes | None = None, *, per: np.ndarray | None = None, target: int = 0
 ) -> Axes:
-    """Draw the largest coefficients with their 95% intervals.
+    """Draw the 30 largest slopes with their 95% confidence intervals.
 
-    `per` multiplies each slope, by its feature's deviation for one, to make them comparable.
+    `per` multiplies the slopes. Pass the features' standard deviations to make them comparable.
     """
     size = len(model._theta)
     scale = np.ones(size - 1) if per is None else per

@@ -1,6 +1,7 @@
 """The jobs on data that is in memory."""
 
 import functools
+import importlib
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -33,13 +34,13 @@ def jobs(size: float) -> list[Job]:
 
     return [
         job("sweep from NumPy", 500, MILLION, 32, sweep),
-        job("sweep from JAX arrays", 200, MILLION, 32, sweep, place=jnp.asarray),
-        job("sweep under jit", 200, MILLION, 32, sweep, place=jnp.asarray, wrap=jax.jit),
+        job("sweep from JAX arrays", 500, MILLION, 32, sweep, place=jnp.asarray),
+        job("sweep under jit", 500, MILLION, 32, sweep, place=jnp.asarray, wrap=jax.jit),
         job("fit", 3, 4 * MILLION, 8, tall),
         job("fit", 3, MILLION, 32, tall),
         job("fit", 3, 500_000, 128, tall),
         job("fit", 1.2, 65_536, 1024, tall),
-        job("fit, one column redundant", 1, MILLION, 32, redundant),
+        job("fit, one column redundant", 2, MILLION, 32, redundant),
         *(job("fit, small", 1, m, n, small) for m, n in [(47, 2), (1000, 10), (20_000, 20)]),
         job("fit, degree 3", 3, 500_000, 8, cubic),
         job("cross_validate, 20 l2", 15, MILLION, 32, ridge_path),
@@ -59,9 +60,11 @@ def jobs(size: float) -> list[Job]:
         job("fit, float32", None, MILLION, 32, converted, convert=np.float32, tolerance=1e-3),
         job("fit, Fortran order", None, MILLION, 32, converted, convert=np.asfortranarray),
         job("fit, weights", None, MILLION, 32, weighted),
-        job("fit, DataFrame", None, MILLION, 32, frame),
-        job("fit, DataFrame", None, 1000, 10, frame),
-        job("fit, DataFrame with 3 categories", None, MILLION, 8, categories),
+        job("fit", 3, 300_000, 150, tall),
+        job("fit, DataFrame", 3, MILLION, 32, frame),
+        job("fit, Polars DataFrame", 3, MILLION, 32, frame, library="polars"),
+        *(job("fit, DataFrame, small", 1, m, n, frame) for m, n in [(47, 2), (1000, 10)]),
+        job("fit, DataFrame with 3 categories", 3, MILLION, 8, categories),
         job("fit, wide, l2", None, 500, 10_000, ridge),
         job("fit, l1", None, 200_000, 100, lasso),
         job("Regressor.fit", None, MILLION, 32, regressor),
@@ -201,9 +204,9 @@ def _as_frame(x: Any) -> Any:
     return pd.DataFrame(x, columns=[f"x{j}" for j in range(x.shape[1])])
 
 
-def frame(x: Any, y: Any) -> Contest:
-    features = _as_frame(x)
-    table = features.assign(y=y)
+def frame(x: Any, y: Any, library: str = "pandas") -> Contest:
+    make = importlib.import_module(library).DataFrame
+    features, table = make(_as_frame(x)), make(_as_frame(x).assign(y=y))
     return Contest(lambda: lj.fit(table, "y").theta, peers.least_squares(features, y))
 
 

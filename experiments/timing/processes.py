@@ -113,13 +113,37 @@ def jobs(folder: Path, size: float) -> list[Job]:
             None,
             job(fit, "a.csv", rows // 4, _FEATURES, *report),
         ),
-        Job("linreg-jax predict, 250 MB CSV", None, job(predict, rows // 4)),
+        Job("linreg-jax predict, 250 MB CSV", 2, job(predict, rows // 4)),
     ]
 
 
 def _timed_fit(arguments: list[Any]) -> tuple[float, int]:
     start, answer = time.perf_counter(), _our_fit(*arguments)
     return time.perf_counter() - start, answer.peak_bytes
+
+
+def _measured(model: str, files: list[Path], rows: int, *options: str) -> dict[str, Any]:
+    runs = [_timed_fit([*files, *options]) for _ in range(1 if "--huber" in options else 3)]
+    return {
+        "format": files[0].suffix[1:],
+        "model": model,
+        "rows": f"{rows:,}",
+        "GB": round(sum(file.stat().st_size for file in files) / 1e9, 2),
+        "seconds": round(statistics.median(seconds for seconds, _ in runs), 2),
+        "peak MB": round(max(peak for _, peak in runs) / 1e6),
+    }
+
+
+def _write_panel(path: Path, rows: int) -> Path:
+    """Give each id about ten rows, scattered through the file."""
+    names = ["id", *(f"x{j}" for j in range(10)), "y"]
+    schema = pa.schema(dict.fromkeys(names, pa.float64()) | {"id": pa.int64()})
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        for start in range(0, rows, _BLOCK_ROWS):
+            x, y = problem(min(_BLOCK_ROWS, rows - start), 10, seed=start)
+            ids = np.random.default_rng(start).integers(0, rows // 10, len(y))
+            writer.write_table(pa.table([ids, *x.T, y + np.sin(ids)], schema=schema))
+    return path
 
 
 def scale(folder: Path, size: float) -> Result:
@@ -137,21 +161,16 @@ def scale(folder: Path, size: float) -> Result:
             (files, 10 * count, plain),
             (files, 10 * count, huber),
         ):
-            runs = [_timed_fit([*used, *options]) for _ in range(1 if options else 3)]
-            seconds, peak = statistics.median(t for t, _ in runs), max(peak for _, peak in runs)
-            stored = sum(file.stat().st_size for file in used)
-            rows.append(
-                {
-                    "format": kind,
-                    "loss": "Huber" if options else "squared",
-                    "rows": f"{total:,}",
-                    "GB": round(stored / 1e9, 2),
-                    "seconds": round(seconds, 2),
-                    "peak MB": round(peak / 1e6),
-                }
-            )
+            rows.append(_measured("Huber" if options else "squared", used, total, *options))
         for file in files:
             file.unlink()
+    for total in int(size * 2e6), int(size * 2e7):
+        path = _write_panel(folder / "panel.parquet", total)
+        rows.append(
+            _measured(
+                "10 features, a tenth as many levels absorbed", [path], total, "--absorb", "id"
+            )
+        )
     figure = new_figure(9, 3.5)
     for ax, measure in zip(figure.subplots(1, 2), ("seconds", "peak MB"), strict=True):
         for pair in rows[:3], rows[4:7]:

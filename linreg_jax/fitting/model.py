@@ -128,7 +128,7 @@ class Model(Estimates):
         return draw(self, self.predictor(), x, y, rows, reading)
 
     def summary(self, level: float = 0.95) -> TextTable:
-        """Give the coefficients and the fit's figures as text, which a notebook shows as a table."""
+        """Give the coefficients and statistics as text, which a notebook shows as a table."""
         return summary_table(self, level)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -66,7 +66,11 @@ def test_merging_along_an_axis_and_across_devices():
     )
     stack = jax.jit(jax.vmap(lj.moments))(BATCHES[0] + 1000, BATCHES[1])
     assert_allclose(stack.covariance[5], covariance(X[30:36], Y[30:36]), atol=1e-4)
-    for total in jax.jit(merged)(x, y), jax.jit(lj.moments)(x, y), jax.jit(lj.Moments.sum)(stack):
+    for total in (
+        jax.jit(merged)(x, y),
+        jax.jit(lambda: lj.moments(x, y))(),
+        jax.jit(lj.Moments.sum)(stack),
+    ):
         assert total.rows == 48
         assert_allclose(total.to_numpy().covariance, covariance(X, Y), atol=1e-4)
 
@@ -123,6 +127,8 @@ def test_derivatives_through_an_online_fit(x64):
         (lambda _: lj.solve(lj.moments(X, Y, degree=2)), "polynomial"),
         (lambda _: jax.jit(lambda x: lj.moments(x, Y, degree=2))(X), "polynomial"),
         (lambda _: lj.solve(X), "y is missing"),
+        (lambda total: lj.solve(total, l1=-1), "0 or more"),
+        (lambda total: lj.fit(0 * total), "no rows"),
     ],
 )
 def test_what_moments_cannot_do_is_refused(call, message):

@@ -136,6 +136,13 @@ def test_batches_another_loss_and_l1_take_the_dense_steps_and_have_their_derivat
     )
 
 
+def test_an_offset_that_rounding_hides_is_not_convergence():
+    def status(times):
+        return lj.descend(scipy.sparse.csr_array(times[:, None]), np.arange(4.0), 3e-19, 9).status
+
+    assert status(1.7e9 + np.arange(4)) != Status.CONVERGED == status(np.full(4, 1.7e9 + 1))
+
+
 def test_nothing_is_made_dense():
     m, places = 200_000, np.arange(200_000)
     x = scipy.sparse.coo_array((np.ones(m), (places, places[::-1])))

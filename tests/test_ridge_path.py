@@ -60,7 +60,7 @@ def test_derivatives_where_eigenvalues_repeat(shape, x64):
         return (thetas**2).sum() + errors.sum()
 
     def ours(x, y, weights, l2s):
-        return total(*lj.ridge_path(x, y, l2s, weights=weights)[1:])
+        return total(*lj.ridge_path(x, y, l2s, weights=weights)[1:3])
 
     for i, gradient in enumerate(jax.jit(jax.grad(ours, range(4)))(*point)):
         direction = random.normal(size=gradient.shape)

@@ -64,7 +64,8 @@ def in_numpy(array: AnyArray) -> bool:
 
 
 def is_traced(*values: Any) -> bool:
-    return any(isinstance(value, jax.core.Tracer) for value in values)
+    arrays = (jax.tree.leaves(value)[0] if is_sparse_matrix(value) else value for value in values)
+    return any(isinstance(array, jax.core.Tracer) for array in arrays)
 
 
 def namespace(array: AnyArray) -> ModuleType:

@@ -9,6 +9,7 @@ from jax import Array
 
 from linreg_jax.core import krylov, status
 from linreg_jax.core.arrays import (
+    EPS,
     AnyArray,
     Rows,
     centre,
@@ -212,32 +213,39 @@ def _typical_target(rows: Rows, objective: Objective) -> tuple[Array, Array]:
     return jnp.where(usable, median, y_mean), jnp.where(usable, spread, y_sd)
 
 
-def varying_columns(rows: Rows) -> AnyArray:
-    """Tell which columns of [x, y] vary among the rows that count, in their own precision."""
-    parts = [_extremes(values, rows.weights) for values in (rows.x, rows.y)]
-    xp = np if all(in_numpy(high) for high, _ in parts) else jnp
-    with np.errstate(all="ignore"):
-        return xp.concatenate([varies(high, high - low) for high, low in parts])
+def varying_columns(given: Rows, rounded: Rows) -> AnyArray:
+    """Tell which columns of [x, y] vary among the rows that count, before they were rounded."""
+    weights = given.weights
+    if not isinstance(given.x, Entries):
+        flags = _varying(given.x, weights), _varying(given.y, weights)
+        return (np if all(map(in_numpy, flags)) else jnp).concatenate(flags)
+    high, spread = _sparse_spreads(rounded.x, rounded.weights)
+    x_varies, values = varies(high, spread), given.x.values
+    if in_numpy(values) and (lost := values - values.astype(spread.dtype)).any():
+        lost = given.x.with_values(lost.astype(spread.dtype)).canonical()
+        x_varies |= _sparse_spreads(lost, rounded.weights)[1] > 4 * EPS * abs(high)
+    return jnp.append(x_varies, _varying(given.y, weights))
 
 
-def _extremes(values: AnyArray, weights: AnyArray | None) -> tuple[AnyArray, AnyArray]:
-    if isinstance(values, Entries):
-        return _sparse_extremes(values, weights)
+def _varying(values: AnyArray, weights: AnyArray | None) -> AnyArray:
     xp = np if in_numpy(values) and (weights is None or in_numpy(weights)) else jnp
     values = xp.asarray(values, np.float64 if xp is np else float_dtype(values))
     present = True if weights is None else (weights != 0)[:, None]
     high = xp.max(values, axis=0, where=present, initial=-np.inf)
-    return high, xp.min(values, axis=0, where=present, initial=np.inf)
+    with np.errstate(all="ignore"):
+        return varies(high, high - xp.min(values, axis=0, where=present, initial=np.inf))
 
 
 @jax.jit
-def _sparse_extremes(x: Entries, weights: Array | None) -> tuple[Array, Array]:
+def _sparse_spreads(x: Entries, weights: Array | None) -> tuple[Array, Array]:
+    """Give each column's greatest value, and how far that is from its least."""
     present = jnp.ones(len(x), bool) if weights is None else weights != 0
     n, columns = x.shape[1], jnp.where(x.of_rows(present), x.columns, x.shape[1])
     is_full = jnp.bincount(columns, length=n + 1)[:n] == jnp.sum(present)
     values = jax.lax.stop_gradient(x.values)
     unstored = jnp.where(is_full, jnp.inf, 0).astype(x.dtype)
-    return (-unstored).at[columns].max(values), unstored.at[columns].min(values)
+    high = (-unstored).at[columns].max(values)
+    return high, high - unstored.at[columns].min(values)
 
 
 def stiffness(objective: Objective, theta: Array) -> Array:

@@ -45,7 +45,7 @@ def quick_jit(*static: str, loops: bool = False) -> Callable[[Callable[..., Any]
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
             size = max(map(np.size, jax.tree.leaves(arguments[0])))
-            if size > _SMALL_VALUES or jax.default_backend() != "cpu" or _is_transformed():
+            if size > _SMALL_VALUES or jax.default_backend() != "cpu" or is_transformed():
                 return program(None)(*arguments)
             optimises = loops and not jax.config.read("jax_disable_most_optimizations")
             return program(int(optimises))(*arguments)
@@ -55,7 +55,8 @@ def quick_jit(*static: str, loops: bool = False) -> Callable[[Callable[..., Any]
     return decorate
 
 
-def _is_transformed() -> bool:
+def is_transformed() -> bool:
+    """Tell whether this runs under `jit` or its kin, where even constants may become tracers."""
     now = jax.extend.core.get_opaque_trace_state()
     with jax.core.eval_context():
         return now != jax.extend.core.get_opaque_trace_state()

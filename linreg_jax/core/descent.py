@@ -214,12 +214,13 @@ def _rows(given: Given, needs_rows: bool) -> tuple[Rows, Rows, AnyArray]:
         equivalent, varying = compress_rows(data, dtype)
         return equivalent, equivalent, varying
     if isinstance(data.x, Entries):
-        data = data._replace(x=as_float(data.x, dtype).canonical())
-    elif len(data.x) > 2 * (shape[0] + 1):
+        rows = _even(float_rows(data._replace(x=as_float(data.x, dtype).canonical()), dtype))
+    elif len(data.x) <= 2 * (shape[0] + 1):
+        rows = _even(float_rows(data, dtype))
+    else:
         equivalent, varying = compress_rows(data, dtype)
         return _even(float_rows(data, dtype)) if needs_rows else equivalent, equivalent, varying
-    rows = _even(float_rows(data, dtype))
-    return rows, rows, varying_columns(data)
+    return rows, rows, varying_columns(data, rows)
 
 
 def _even(rows: Rows) -> Rows:

@@ -30,18 +30,10 @@ class RidgePath(NamedTuple):
     thetas: Array
     errors: Array
     """Each target's mean squared leave-one-out error."""
-
-    @property
-    def best_l2(self) -> Array:
-        """The penalty with the least error for each target, in the shape that `l2=` takes."""
-        best = self.l2s[jnp.nanargmin(self.errors, axis=0)]
-        return best[None] if best.ndim else best
-
-    @property
-    def best_theta(self) -> Array:
-        """θ with each target at its own best penalty."""
-        best = jnp.nanargmin(self.errors, axis=0)
-        return jnp.take_along_axis(self.thetas, best[None, None], axis=0)[0]
+    best_l2: Array
+    """The penalty with the least error for each target, in the shape that `l2=` takes."""
+    best_theta: Array
+    """θ with each target at its own best penalty."""
 
 
 @pure
@@ -119,7 +111,16 @@ def _ridge_path(parts: Parts, l2s: Array, intercept: bool, shape: tuple[int, ...
     is_optimal = _are_optimal(*stop_gradient((a, b, l2s, slopes)))[:, None]
     thetas = jnp.where(is_optimal[:, None], jax.vmap(rows.theta)(slopes), jnp.nan)
     errors = jnp.where(is_optimal, errors, jnp.nan)
-    return RidgePath(l2s, thetas.reshape(-1, *shape), errors.reshape(-1, *shape[1:]))
+    best = jnp.nanargmin(errors, axis=0)  # or −1, if no error is known
+    best_l2 = jnp.where(best < 0, jnp.nan, l2s[best])[None]
+    best_theta = jnp.take_along_axis(thetas, best[None, None], axis=0)[0]
+    return RidgePath(
+        l2s=l2s,
+        thetas=thetas.reshape(-1, *shape),
+        errors=errors.reshape(-1, *shape[1:]),
+        best_l2=best_l2 if shape[1:] else best_l2[0, 0],
+        best_theta=jnp.where(jnp.isnan(best_l2), jnp.nan, best_theta).reshape(shape),
+    )
 
 
 class _Spectrum(NamedTuple):

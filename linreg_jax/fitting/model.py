@@ -6,7 +6,6 @@ from typing import Any, overload
 import numpy as np
 
 from linreg_jax.core.arrays import is_traced
-from linreg_jax.core.entries import is_sparse_matrix
 from linreg_jax.data.given import Data
 from linreg_jax.data.notes import warn
 from linreg_jax.data.options import Reading
@@ -83,7 +82,7 @@ class Model(Estimates):
         `vmap` or `grad`, x is an array of the features, and the result is traced.
         """
         predictor = self.predictor(interval, level)
-        if is_traced(x) or (is_sparse_matrix(x) and is_traced(getattr(x, "data", None))):
+        if is_traced(x):
             return self._shaped(predictor.traced(x))
         results = predictor.all(x, reading)
         warn([*predictor.notes.cautions, *predictor.about_targets()])

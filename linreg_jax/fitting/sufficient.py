@@ -6,6 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from linreg_jax.core.arrays import EPS, as_float, as_rows, float_dtype, is_traced
+from linreg_jax.core.compiling import is_transformed
 from linreg_jax.core.compress import traced_moments
 from linreg_jax.core.entry import pure
 from linreg_jax.core.features import Basis, Terms
@@ -44,7 +45,7 @@ def moments(
     >>> (moments([0.0, 1.0], [1.0, 3.0]) + moments([2.0, 3.0], [5.0, 7.0])).mean.tolist()
     [1.5, 4.0]
     """
-    if is_traced(x, y, options.get("weights")):
+    if is_traced(x, y, options.get("weights")) or (isinstance(x, jax.Array) and is_transformed()):
         return _of_tracers(x, y, degree, like, **options)
     if like is None:
         source = _without_effects(open_source(x, y, options))

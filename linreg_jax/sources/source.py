@@ -206,6 +206,10 @@ class GivenMoments(Source):
             raise ValueError("fit runs on the host. Under jit, vmap or grad use solve or descend.")
         self.given, self.schema = moments.to_numpy(), moments.design.schema
         self.working_eps = float(np.finfo(moments.products.dtype).eps)
+        if self.given.products.ndim != 2:
+            raise ValueError("These moments have a leading axis. Merge it by .sum(), or pick one.")
+        if self.given.weight == 0 or not all(np.isfinite(t).all() for t in self.given.totals):
+            raise ValueError("These moments are of no rows, or of rows with NaN or an infinity.")
         self.one_target = moments.design.one_target
 
     @property

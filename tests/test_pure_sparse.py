@@ -73,6 +73,8 @@ def test_every_format_predicts(make):
 def test_nan_counts_only_in_a_row_that_does():
     dense, theta = untidy()[1], np.ones(N + 1)
     expected = WEIGHTS @ (with_ones(dense) @ theta) ** 2 / WEIGHTS.sum() / 2
+    padded = lj.analytic_gradient(theta, untidy()[0], np.zeros(M))
+    assert_allclose(padded, with_ones(dense) @ theta @ with_ones(dense) / M, rtol=1e-5)
     dense[4, 0] = np.nan
     x, y = scipy.sparse.csr_array(dense), np.zeros(M)
     assert_allclose(lj.cost(theta, x, y, weights=WEIGHTS), expected, rtol=1e-6)
@@ -99,7 +101,7 @@ def test_a_sweep_under_jit_is_the_dense_one(x64):
     gaps = (with_ones(dense) @ (found.paths[1:3] - best)) ** 2
     variances = np.cov(y.T, aweights=WEIGHTS, ddof=0).diagonal()
     near = np.average(gaps, 2, WEIGHTS) <= np.finfo(float).eps * variances
-    assert_allclose(found.steps_to_converge[1:3], near.all(axis=2).argmax(axis=1), rtol=0.03)
+    assert_allclose(found.steps_to_converge[1:3], near.all(axis=2).argmax(axis=1), atol=1)
     spoilt = sparse.BCOO((x.data.at[5:9].set(np.nan), x.indices), shape=x.shape)
     assert (sweep(spoilt).status == Status.DIVERGED).all()
 

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, Unpack
 
+import jax
 import numpy as np
 
 from linreg_jax.core.arrays import EPS, as_float, as_rows, float_dtype, is_traced

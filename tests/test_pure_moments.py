@@ -86,6 +86,11 @@ def test_solve_and_descent_take_moments(x64):
     assert result.status.tolist() == [lj.Status.UNFINISHED, lj.Status.CONVERGED]
 
 
+def test_jit_tells_one_target_from_a_list_of_one():
+    same, table = jax.jit(lambda moments: moments), {"a": X[:, 0], "y": Y}
+    assert [same(lj.moments(table, y)).design.one_target for y in ("y", ["y"])] == [True, False]
+
+
 def test_moments_follow_the_rules_for_spare_columns_and_few_rows():
     x = np.c_[X[:, :2], X[:, 0] - 3 * X[:, 1], 0 * Y + 0.1, X[:, 2]]
     solve = jax.jit(lambda weights: lj.solve(lj.moments(x, Y, weights=weights), full=True))

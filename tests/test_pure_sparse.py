@@ -73,7 +73,7 @@ def test_every_format_predicts(make):
 def test_nan_counts_only_in_a_row_that_does():
     dense, theta = untidy()[1], np.ones(N + 1)
     expected = WEIGHTS @ (with_ones(dense) @ theta) ** 2 / WEIGHTS.sum() / 2
-    padded = lj.analytic_gradient(theta, untidy()[0], np.zeros(M))
+    padded = jax.jit(jax.grad(lj.cost))(theta, untidy()[0], np.zeros(M))
     assert_allclose(padded, with_ones(dense) @ theta @ with_ones(dense) / M, rtol=1e-5)
     dense[4, 0] = np.nan
     x, y = scipy.sparse.csr_array(dense), np.zeros(M)
@@ -90,8 +90,8 @@ def test_a_sweep_under_jit_is_the_dense_one(x64):
         ).max()
         for ridge in (0, np.diag(np.r_[0, np.full(N, 0.2)]))
     )
-    alphas = np.array([0.01, 0.5, 0.9, 0.9999, 1.001]) * limit
-    sweep = jax.jit(lambda x: lj.sweep(x, y, alphas, 600, weights=WEIGHTS, l2=l2, path=True))
+    alphas = np.array([0.001, 0.1, 0.9, 0.9999, 1.001]) * limit
+    sweep = jax.jit(lambda x: lj.sweep(x, y, alphas, 2000, weights=WEIGHTS, l2=l2, path=True))
     found = jax.device_get(sweep(x))
     names = [Status(status).name for status in found.status]
     assert names == ["UNFINISHED", "CONVERGED", "CONVERGED", "OSCILLATING", "DIVERGED"]

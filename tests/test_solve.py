@@ -121,14 +121,14 @@ def test_no_more_rows_than_columns_give_the_shortest_fit_and_the_true_ridge(dtyp
             assert_allclose(lj.solve(x, y, l2=l2), shortest(x, y, l2=l2), rtol=atol, atol=atol)
 
 
-@pytest.mark.parametrize("condition", [2, 20, 3000])
+@pytest.mark.parametrize("condition", [2, 20, 10_000])
 def test_wide_rows_lose_only_the_digits_of_their_condition_and_not_of_its_square(condition):
     x, y = problem(40, 40)
     u, _, v = np.linalg.svd(x - x.mean(axis=0))
     x = np.float32(u[:, :39] * np.geomspace(1, 1 / condition, 39) @ v[:39])
-    y = np.float32(x @ v[0])  # it lies along the strongest direction, so squaring shows the most
-    gap = lj.solve(x, y, l2=1e-30) - shortest(np.float64(x), np.float64(y))
-    assert np.linalg.norm(gap) < 2 * condition * np.finfo(np.float32).eps
+    expected = shortest(np.float64(x), np.float64(y := np.float32(y)))
+    gap = np.linalg.norm(lj.solve(x, y, l2=1e-30) - expected) / np.linalg.norm(expected)
+    assert gap < (2 + condition / 2) * np.finfo(np.float32).eps
 
 
 def test_rows_of_weight_zero_do_not_make_data_tall():

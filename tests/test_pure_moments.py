@@ -1,6 +1,7 @@
 """Moments inside traced programs, and in place of rows."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -60,19 +61,22 @@ def test_float32_updates_after_a_million_rows_keep_their_digits_at_any_offset():
 
 def test_merging_along_an_axis_and_across_devices():
     mesh = jax.make_mesh((8,), ("rows",), devices=jax.devices("cpu"))
-    x, y = jax.device_put((X + 1000, Y), jax.NamedSharding(mesh, P("rows")))
+    x, y = np.float32(X + 1e6), np.float32(Y)
+    there, constant = jax.device_put((x, y), jax.NamedSharding(mesh, P("rows"))), jnp.asarray(x)
     merged = jax.shard_map(
         lambda x, y: lj.moments(x, y).psum("rows"), mesh=mesh, in_specs=P("rows"), out_specs=P()
     )
-    stack = jax.jit(jax.vmap(lj.moments))(BATCHES[0] + 1000, BATCHES[1])
-    assert_allclose(stack.covariance[5], covariance(X[30:36], Y[30:36]), atol=1e-4)
-    for total in (
-        jax.jit(merged)(x, y),
-        jax.jit(lambda: lj.moments(x, y))(),
+    stack = jax.jit(jax.vmap(lj.moments))(x.reshape(8, 6, 3), y.reshape(8, 6))
+    assert_allclose(stack.covariance[5], covariance(x[30:36], y[30:36]), atol=2e-6)
+    for total in [
+        jax.jit(merged)(*there),
+        jax.jit(lj.moments)(*there),
+        jax.jit(lambda: lj.moments(constant, y))(),
         jax.jit(lj.Moments.sum)(stack),
-    ):
+        forgetful(lj.empty_moments(3), 1.0, x.reshape(8, 6, 3), y.reshape(8, 6)),
+    ]:
         assert total.rows == 48
-        assert_allclose(total.to_numpy().covariance, covariance(X, Y), atol=1e-4)
+        assert_allclose(total.to_numpy().covariance, covariance(x, y), atol=2e-6)
 
 
 def test_solve_and_descent_take_moments(x64):

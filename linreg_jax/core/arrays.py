@@ -231,9 +231,14 @@ def varies(mean: AnyArray, spread: AnyArray) -> AnyArray:
     return spread > max(4 * EPS, float(jnp.finfo(spread.dtype).eps) / 16) * abs(mean)
 
 
+def rounded(value: AnyArray) -> AnyArray:
+    """Make every use see the same float. XLA may fuse a product, unrounded, into just some."""
+    return value if in_numpy(value) else jnp.where(jnp.isfinite(value), value, jnp.nan)
+
+
 def centre(values: jax.Array, weights: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     """Subtract the mean, and then the mean that its rounding left."""
-    rough = mean(values, weights)
+    rough = rounded(mean(values, weights))
     error = jax.lax.stop_gradient(mean(values - rough[None], weights))  # 0 but for rounding
     return values - rough[None] - error[None], rough + error
 

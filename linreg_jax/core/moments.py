@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from linreg_jax.core.arrays import AnyArray, Rows, as_array, in_numpy, namespace, product
+from linreg_jax.core.arrays import AnyArray, Rows, as_array, in_numpy, namespace, product, rounded
 from linreg_jax.core.twofloat import two_sum
 
 _ORIGIN_SAMPLE = 32
@@ -173,9 +173,9 @@ def block_moments(block: Rows, extremes: bool = False) -> Moments:
 def _near_mean(values: AnyArray, weights: AnyArray | None) -> AnyArray:
     if weights is None:
         sample = values[:: max(1, len(values) // _ORIGIN_SAMPLE)]
-        return sample.sum(axis=0) / len(sample)
+        return rounded(sample.sum(axis=0) / len(sample))
     weight = weights.sum()
-    return product(weights, values) / namespace(values).where(weight > 0, weight, 1)
+    return rounded(product(weights, values) / namespace(values).where(weight > 0, weight, 1))
 
 
 def merge(parts: Sequence[Moments]) -> Moments:
@@ -208,7 +208,7 @@ def merge_stacked(parts: Moments) -> Moments:
 def _about_the_mean(parts: Moments, across: Callable[[Any], Any]) -> Moments:
     """Merge a stack. `across` adds up what several devices have made of their own stacks."""
     weight, weighted = across((parts.weight.sum(), product(parts.weight, parts.origin)))
-    origin = weighted / namespace(weighted).where(weight > 0, weight, 1)
+    origin = rounded(weighted / namespace(weighted).where(weight > 0, weight, 1))
     changes = zip(parts.totals, _changes(parts, origin), strict=True)
     rows, _, sums, products, squares = across(
         [total.sum(axis=0) + change for total, change in changes]

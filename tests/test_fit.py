@@ -311,3 +311,8 @@ def test_epsilon_is_in_the_units_of_j_under_any_optimiser():
 def test_without_an_intercept_only_the_slopes_limit_alpha():
     model = lj.fit(K / 100, K, intercept=False, solver=lj.Descent(alpha=300, scaling="none"))
     assert_allclose(model.theta, [0, 100])
+
+
+def test_constants_can_be_fitted_while_a_function_is_traced():
+    scaled = jax.jit(lambda a: a * lj.fit([0.0, 1.0, 2.0], [1.0, 3.0, 6.0]).theta[1])
+    assert scaled(2.0) == 5

@@ -1,6 +1,7 @@
 """The first pass over a source, which settles its design and condenses its rows."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ class Condensed(NamedTuple):
 
     @property
     def size(self) -> int:
-        return int(self.data.rows) if isinstance(self.data, Moments) else len(self.data.x)
+        return math.ceil(self.data.rows) if isinstance(self.data, Moments) else len(self.data.x)
 
     @property
     def weight(self) -> float:

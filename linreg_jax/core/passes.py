@@ -129,22 +129,26 @@ def accumulate(parts: Iterable[Sums]) -> Sums:
 
 def host_sums(rows: Rows, job: Pass) -> Sums:
     """Reduce NumPy rows in float64 on every core. Only one block a thread is ever copied."""
-    m, width = len(rows.x), job.width(rows)
-    size, abandoned = block_rows(width), threading.Event()
+    width, size = job.width(rows), block_rows(job.width(rows))
     if job.keeps_sparse(rows):  # a block is worth as many values as its sums may hold
         size = max(_BLOCK_VALUES, width**2) // (values_in_a_row(rows.x) + rows.y.shape[1]) + 1
+    return block_sums(rows.take, len(rows.x), width, size, job)
+
+
+def block_sums(block_at: Callable[[slice], Rows], m: int, width: int, size: int, job: Pass) -> Sums:
+    """Reduce m rows in blocks of this size. Each thread asks for its blocks as it needs them."""
     workers = 1 if width > threads.MAX_THREADED_COLUMNS else min(threads.cores(), -(-m // size))
+    size, abandoned = size * job.blocks, threading.Event()
 
     def reduce(block: Rows) -> Sums:
         present = block.present()
         return job(present if len(present.x) else _blank(block))
 
     def share(worker: int) -> Sums:
-        mine = rows.take(slice(m * worker // workers, m * (worker + 1) // workers))
+        first, last = m * worker // workers, m * (worker + 1) // workers
+        spans = (slice(start, min(start + size, last)) for start in range(first, last, size))
         with np.errstate(all="ignore"):
-            return accumulate(
-                reduce(b) for b in mine.blocks(size * job.blocks) if not abandoned.is_set()
-            )
+            return accumulate(reduce(block_at(span)) for span in spans if not abandoned.is_set())
 
     if workers == 1:
         return share(0)

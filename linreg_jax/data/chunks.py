@@ -44,15 +44,23 @@ class Encoded(NamedTuple):
     weights: np.ndarray | None
     keys: list[Labels]
 
+    @property
+    def size(self) -> int:
+        return int(np.count_nonzero(self.complete))
+
     def chunks(self) -> Iterator[Chunk]:
         """Spread the categories into indicators. Dense ones come a few rows at a time."""
-        count, is_sparse = int(np.count_nonzero(self.complete)), self.schema.is_sparse
+        count, is_sparse = self.size, self.schema.is_sparse
         size = max(1024, count if is_sparse else _CHUNK_VALUES // max(self.schema.width, 1))
-        for start in range(0, count, size):
-            rows = slice(start, min(start + size, count))
-            x = self._split(count) if is_sparse else self._dense(rows)
-            y = side_by_side([target[rows] for target in self.targets], len(x))
-            yield Chunk(x, y, None if self.weights is None else self.weights[rows])
+        return (
+            self.chunk(slice(start, min(start + size, count))) for start in range(0, count, size)
+        )
+
+    def chunk(self, rows: slice) -> Chunk:
+        """Give some of the rows or, if they are sparse, all."""
+        x = self._split(rows.stop) if self.schema.is_sparse else self._dense(rows)
+        y = side_by_side([target[rows] for target in self.targets], len(x))
+        return Chunk(x, y, None if self.weights is None else self.weights[rows])
 
     def _dense(self, rows: slice) -> np.ndarray:
         schema = self.schema

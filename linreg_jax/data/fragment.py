@@ -14,8 +14,8 @@ from linreg_jax.data.messages import quoted
 from linreg_jax.data.schema import MAX_TABLE_COLUMNS
 
 
-def batch_rows(columns: int, values: int = 1 << 20) -> int:
-    return min(max(2048, values // max(columns, 1)), 1 << 17)
+def batch_rows(columns: int, values: int = 1 << 20, most: int = 1 << 17) -> int:
+    return min(max(2048, values // max(columns, 1)), most)
 
 
 def workers() -> int:

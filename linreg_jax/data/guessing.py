@@ -41,7 +41,6 @@ class GuessedTable(Table):
         self._keys = Keys(self._planner.roles.keys, reading.spellings == "keep")
         super().__init__(reader, Encoder(Schema((), (), ()), self._keys), gather)
         self._merged = Survey()
-        self._kept: list[Encoded] | None = None
 
         sample: list[Surveyed] = []
         is_whole = all(gather(lambda: self._read_sample(sample)))
@@ -69,7 +68,7 @@ class GuessedTable(Table):
         return self._is_confirmed
 
     def batches(self) -> Iterable[Encoded]:
-        return super().batches() if self._kept is None else self._kept
+        return super().batches() if self.kept is None else self.kept
 
     def _first_pass(self) -> Iterator[Surveyed]:
         def encoded(item: Surveyed) -> Surveyed:
@@ -137,4 +136,4 @@ class GuessedTable(Table):
         self._survey = self._merged = Survey()  # their tallies may be large
 
     def _keep(self, sample: list[Surveyed]) -> None:
-        self._kept = [self._encoder.encode_known(item.batch, item.cells) for item in sample]
+        self.kept = [self._encoder.encode_known(item.batch, item.cells) for item in sample]

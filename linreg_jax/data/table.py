@@ -27,6 +27,9 @@ class Surveyed(NamedTuple):
 class Table:
     """Its first pass also counts the rows that are left out, for the notes."""
 
+    kept: list[Encoded] | None = None
+    """All its batches, if it is small or a frame."""
+
     def __init__(self, reader: Reader, encoder: Encoder, gather: Gather) -> None:
         self._reader, self._gather = reader, gather
         self._encoder, self.notes = encoder, Notes()

@@ -29,7 +29,12 @@ def host_precision() -> Iterator[None]:
     """Run JAX in float64 on the CPU. A GPU is slower at small steps, and a TPU lacks float64."""
     refuse_forked_jax()
     # Even within the user's jit these steps are taken at once, since their inputs are known.
-    with jax.core.eval_context(), jax.enable_x64(True), jax.default_device(_cpu()), jax.set_mesh(None):
+    with (
+        jax.core.eval_context(),
+        jax.enable_x64(True),
+        jax.default_device(_cpu()),
+        jax.set_mesh(None),
+    ):
         yield
 
 

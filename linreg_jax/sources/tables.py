@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.core.arrays import Rows
+from linreg_jax.core.passes import Pass, Sums, accumulate, block_rows, block_sums
+from linreg_jax.data.chunks import Encoded
 from linreg_jax.data.formats.folders import with_folders_listed
 from linreg_jax.data.formats.frames import Frame
 from linreg_jax.data.guessing import GuessedTable
@@ -54,6 +56,21 @@ class Tables(Source):
 
     def chunks(self) -> Iterator[Rows]:
         return self._keyed_chunks() if self._keys else (Rows(*c) for c in self._table.chunks())
+
+    def fold(self, job: Pass) -> Sums:
+        """A frame's columns are put side by side one block at a time, which stays in cache."""
+        schema, batches = self.schema, self._table.kept
+        is_plain = not (self._keys or schema.is_sparse or schema.weights or hosts.is_distributed())
+        if batches is None or not is_plain:
+            return super().fold(job)
+        width = max(job.columns, schema.width) + len(schema.targets)
+
+        def sums(batch: Encoded) -> Sums:
+            return block_sums(
+                lambda rows: Rows(*batch.chunk(rows)), batch.size, width, block_rows(width), job
+            )
+
+        return accumulate(sums(batch) for batch in batches if batch.size)
 
     def _keyed_chunks(self) -> Iterator[Rows]:
         start = 0

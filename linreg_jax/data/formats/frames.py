@@ -54,7 +54,7 @@ class Frame(Fragment):
 
     def batches(self, wanted: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
         # These batches are only views, and larger ones spend less time in Python.
-        size = batch_rows(len(wanted), values=1 << 22)
+        size = batch_rows(len(wanted), values=1 << 24, most=1 << 19)
         for start in range(0, self._rows, size):
             yield {name: whole(self._columns[name].slice(start, size)) for name in wanted}
 

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 
 import linreg_jax as lj
 
+pytestmark = pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+
 
 def panel(rows=900, workers=120, firms=15, seed=0):
     """Firms 0 to 9 and the others share no worker, and some workers have one row."""

@@ -36,9 +36,9 @@ def test_no_file_is_read_whole_unless_it_has_a_twin(write, monkeypatch):
 @pytest.mark.parametrize(
     ("named", "shares"),
     [
-        (["abc", "cba"], ["ac", "b"]),
+        (["abc", "cba"], ["ab", "c"]),
         (["ab", "c"], ["ab", "c"]),
-        (["abc", "bd", ""], ["ac", "bd", ""]),
+        (["abc", "bd", ""], ["abc", "d", ""]),
     ],
 )
 def test_each_file_goes_to_one_process_that_names_it(named, shares, monkeypatch):

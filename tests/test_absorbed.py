@@ -24,6 +24,8 @@ def panel(rows=900, workers=120, firms=15, seed=0):
 
 
 def dummies(table, absorb, weights=None, features="a + b", **keywords):
+    if {"worker", "firm"} <= set(absorb):  # a baseline in each group, or the peer's pinv may err
+        table = table.assign(firm=table["firm"].replace(10, 0))
     formula = " + ".join([f"y ~ {features}", *(f"C({name})" for name in absorb)])
     return smf.wls(formula, table, weights=table[weights] if weights else 1).fit(**keywords)
 

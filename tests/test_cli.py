@@ -99,7 +99,7 @@ def test_a_fit_for_each_group(cli, write):
     _, output, notes = cli(*arguments, "--json")
     found = pd.DataFrame(json.loads(output, parse_constant=pytest.fail)).set_index("g")
     assert_allclose(found.loc["a", "coefficient"], lstsq(X[1:58:2], Y[1:58:2]))
-    assert 'Marked 1 of 3 groups as too small or degenerate: "c"' in notes
+    assert 'Marked 1 of 3 groups as too small, degenerate or otherwise in doubt: "c"' in notes
     assert "c: Too few rows" in cli(*arguments)[1]
     assert "--by fits many" in cli(*arguments, "--save", "model.json")[2]
 

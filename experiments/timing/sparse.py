@@ -69,7 +69,7 @@ def ridge(m: int, n: int, standardize: bool) -> Contest:
     peers: Any = {
         f"Ridge {solver}, tol {tolerance:g}": functools.partial(peer, solver, tolerance)
         for solver in ("sparse_cg", "lsqr")
-        for tolerance in (1e-7, 1e-8, 1e-9, 1e-10)
+        for tolerance in (1e-6, 1e-7, 1e-8, 1e-9)
     }
     return Contest(lambda: lj.fit(x, y, l2=l2, standardize=standardize).theta, peers)
 
@@ -83,7 +83,7 @@ def lasso(m: int, n: int, standardize: bool) -> Contest:
     Lasso(l1).fit(scaled[:100], y[:100])  # which compiles it
     peers: Any = {
         f"skglm, tol {tol:g}": lambda tol=tol: theta_of(Lasso(l1, tol=tol).fit(scaled, y)) / sd
-        for tol in (1e-6, 1e-7, 1e-8, 1e-9)
+        for tol in (1e-5, 1e-6, 1e-7, 1e-8)
     }
     return Contest(
         lambda: lj.fit(x, y, l1=l1, standardize=standardize).theta,
@@ -127,7 +127,8 @@ def absorb(folder: Path, rows: int, moves: float, reach: int | None) -> Contest:
             return np.zeros(0)
 
     peers: Any = {
-        "pyfixest, alternating": lambda: by_pyfixest(pyfixest.MapDemeaner()),
+        # If it needs more steps than these it is far behind, and would run for many minutes.
+        "pyfixest, alternating": lambda: by_pyfixest(pyfixest.MapDemeaner(fixef_maxiter=200)),
         "pyfixest, LSMR": lambda: by_pyfixest(pyfixest.LsmrDemeaner()),
     }
     if r.has("fixest"):

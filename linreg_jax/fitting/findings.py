@@ -114,9 +114,9 @@ def about_descent(solution: Solution, solver: Descent) -> list[str]:
         advice = "Unscaled features stretch the bowl, so that no α is quick. Scale them."
     elif solver.batch_size is not None and history.status == Status.OSCILLATING:
         advice = "Mini-batches at a fixed α stay noisy: use a smaller α, or a schedule that decays."
-    elif history.status == Status.OSCILLATING:
+    elif history.status == Status.OSCILLATING and solver.alpha is not None:
         advice = "Use a smaller α, or more steps."
-    elif limit is not None and history.alpha < limit / 2:
+    elif limit is not None and solver.alpha is not None and history.alpha < limit / 2:
         advice = f"Use more steps, or a larger α: it is stable up to {rounded_down(limit)}."
     else:
         advice = "Use more steps, or leave α and the steps to fit."

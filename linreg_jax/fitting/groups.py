@@ -70,8 +70,8 @@ def fit_groups(
     models, notes = GroupModels(name, source.key_labels[-1], fits), source.notes()
     if marked := list(map(str, models.marked)):
         notes.cautions.append(
-            f"Marked {len(marked):,} of {counted(len(models), 'group')} as too small or "
-            f"degenerate: {listed(marked, 5)}. The table has a note on each."
+            f"Marked {len(marked):,} of {counted(len(models), 'group')} as too small, "
+            f"degenerate or otherwise in doubt: {listed(marked, 5)}. The table has a note on each."
         )
     warn(notes.cautions)
     return dataclasses.replace(models, notes=(*notes.decisions, *notes.cautions))

@@ -1,5 +1,6 @@
 """Predict from any data: tables, and arrays on the host or under a trace."""
 
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -44,6 +45,8 @@ class Predictor(TablePredictor):
         return hypothesis(self._basis_theta.astype(dtype), x)
 
     def checked(self, data: Data) -> np.ndarray:
+        if callable(data) or isinstance(data, Iterator):
+            raise ValueError("predict takes one array or table. Call it on each batch of a stream.")
         x, n = eager(as_array(as_split(data), "x")), self.design.basis.terms.features
         if absorbed := self.design.schema.absorbed:
             if not (is_sparse(x) and x.shape[1] > n):

@@ -86,7 +86,7 @@ class Survey:
             return
         rows, causes = f"{self.dropped:,} of {counted(self.rows, 'row')}", tallied(self.missing)
         offer = f" To keep them, pass {option('missing', 'keep')}."
-        offer *= not self.missing.keys().isdisjoint(could_keep)
+        offer *= self.dropped > sum(n for name, n in self.missing.items() if name not in could_keep)
         if 2 * self.dropped > self.rows:
             raise ValueError(
                 f"{rows} lack a value, which is over half. Missing: {causes}. "

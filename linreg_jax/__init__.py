@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from linreg_jax.core.cost import check_gradient as check_gradient
     from linreg_jax.core.cost import cost as cost
     from linreg_jax.core.cost import hypothesis as hypothesis
-    from linreg_jax.core.descent import Run as Run
-    from linreg_jax.core.descent import Sweep as Sweep
     from linreg_jax.core.descent import descend as descend
     from linreg_jax.core.descent import sweep as sweep
     from linreg_jax.core.losses import Huber as Huber
@@ -23,6 +21,8 @@ if TYPE_CHECKING:
     from linreg_jax.core.polynomial import polynomial as polynomial
     from linreg_jax.core.ridge import RidgePath as RidgePath
     from linreg_jax.core.ridge import ridge_path as ridge_path
+    from linreg_jax.core.runs import Run as Run
+    from linreg_jax.core.runs import Sweep as Sweep
     from linreg_jax.core.scaling import Scaler as Scaler
     from linreg_jax.core.scaling import fit_scaler as fit_scaler
     from linreg_jax.core.solve import Optimum as Optimum
@@ -47,7 +47,8 @@ if TYPE_CHECKING:
 _MODULES = {
     "core.compress": ["compress"],
     "core.cost": ["analytic_gradient", "check_gradient", "cost", "hypothesis"],
-    "core.descent": ["Run", "Sweep", "descend", "sweep"],
+    "core.descent": ["descend", "sweep"],
+    "core.runs": ["Run", "Sweep"],
     "core.polynomial": ["polynomial"],
     "core.losses": ["Huber", "Quantile"],
     "core.moments": ["Moments"],

@@ -20,6 +20,11 @@ DEVIATIONS_IN_DELTA = 1.345
 MEDIAN_OF_NORMAL_SIZE = 0.6744897501960817
 
 
+def delta_for(median_size: Any) -> Any:
+    """Give Huber's δ for residuals whose sizes have this median."""
+    return median_size * DEVIATIONS_IN_DELTA / MEDIAN_OF_NORMAL_SIZE
+
+
 def squared_error(predictions: AnyArray, targets: AnyArray) -> AnyArray:
     return (predictions - targets) ** 2 / 2
 
@@ -59,7 +64,7 @@ class Huber:
         median = jnp.apply_along_axis(weighted_quantile, 0, sizes, weights, 0.5)
         # Where most rows fit exactly, δ = 0 would leave no slope by which to fit the others.
         median = jnp.where(median > 0, median, jnp.min(sizes, 0, where=sizes > 0, initial=1))
-        delta = jax.lax.stop_gradient(median) * DEVIATIONS_IN_DELTA / MEDIAN_OF_NORMAL_SIZE
+        delta = delta_for(jax.lax.stop_gradient(median))
         return Huber(delta[None] if delta.ndim else delta)
 
 

@@ -58,9 +58,10 @@ def quoted(text: str, limit: int = 80) -> str:
     return f'"{text}"' if len(text) <= limit else f'"{text[:limit]}…"'
 
 
-def listed(names: Sequence[str], limit: int = 12) -> str:
-    shown = ", ".join(map(quoted, names[:limit]))
-    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+def listed(names: Sequence[str], limit: int = 12, total: int | None = None) -> str:
+    """Quote the first few names. Give the `total` if `names` holds only those."""
+    shown, more = ", ".join(map(quoted, names[:limit])), (total or len(names)) - limit
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def counted(count: int, noun: str) -> str:

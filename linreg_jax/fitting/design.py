@@ -65,6 +65,9 @@ class Design:
                 names.append(of_term(term)[within])
         return names
 
+    def listed(self, columns: np.ndarray, limit: int = 12) -> str:
+        return listed(self.names_of(columns[:limit]), limit, total=len(columns))
+
     def columns_named(self, name: str | int, user: str) -> slice:
         """Find a term, all the columns of a feature, or the column with this number."""
         count, features = self.basis.terms.count, [feature.name for feature in self.schema.features]

@@ -38,8 +38,7 @@ class Known:
         lacking = 0
         for places, rows in self._of_arrays() if table_parts(self.x) is None else self._of_table():
             checks.check_weights(rows, places[0])
-            with np.errstate(invalid="ignore"):
-                known = np.isfinite(rows.x @ np.full(rows.x.shape[1], 1e-30) + rows.y.sum(axis=1))
+            known = checks.finite_rows(rows.x) & checks.finite_rows(rows.y)
             lacking += int((~known).sum())
             yield (places, rows) if known.all() else (places[known], rows.take(known))
         if lacking:

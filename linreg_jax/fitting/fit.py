@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from linreg_jax.core import threads
 from linreg_jax.core.scaling import needs_ranges
 from linreg_jax.data.given import Data, table_parts
-from linreg_jax.data.messages import listed
 from linreg_jax.data.notes import warn
 from linreg_jax.fitting import dense_fit
 from linreg_jax.fitting.design import terms_for
@@ -113,8 +112,7 @@ def _about_bounds(penalties: Penalties, outcome: Outcome) -> list[str]:
     if penalties.bounds is None:
         return []
     held = penalties.on(outcome.design).at_a_bound(outcome.theta[1:])
-    more = f" and {len(held) - 12:,} more" if len(held) > 12 else ""
-    names = listed(outcome.design.names_of(held[:12])) + more
+    names = outcome.design.listed(held)
     return [f"At a bound: {names}." if len(held) else "No coefficient is at a bound."]
 
 

@@ -173,9 +173,7 @@ def _rows_by_group(
             return list(blocks)
         return [block.take(wanted[split_codes(block)[1][0]]) for block in blocks]
 
-    shares = source.with_keys().on_each_host(local)
-    while not source.confirm_schema():
-        shares = source.with_keys().on_each_host(local)
+    shares = source.read_with_keys(local)
     if blocks := [Rows(*block) for share in shares for block in share or ()]:
         rows, [codes] = split_codes(joined(blocks))
         order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)

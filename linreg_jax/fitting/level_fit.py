@@ -35,7 +35,7 @@ def fit(
     robust = None if settings.rows_are_dependent else settings.robust
     robust = "HC1" if robust in ("HC2", "HC3") and len(categories) > 1 else robust
     inner_settings = dataclasses.replace(settings, intercept=True, robust=robust)
-    if settings.penalised or settings.solver.loss:
+    if settings.penalised:
         inner = dense_fit.fit(inner_settings, within, taken.condensed, penalties)
     else:
         job = dense_fit.job_for(inner_settings, within, taken.condensed, penalties)

@@ -9,7 +9,7 @@ from linreg_jax.core.compiling import as_pytree
 from linreg_jax.core.features import Basis
 from linreg_jax.core.losses import Huber, Quantile
 from linreg_jax.core.penalty import Penalty
-from linreg_jax.data.messages import counted, listed
+from linreg_jax.data.messages import counted
 from linreg_jax.data.notes import Notes
 from linreg_jax.fitting import findings, level_fit, other_losses
 from linreg_jax.fitting.design import Design, terms_for
@@ -151,9 +151,9 @@ def _about_columns(
     is_constant = np.ones(len(x.mean), bool)
     is_constant[x.columns] = is_constant[[] if left_out is None else left_out] = False
     if len(constant := np.flatnonzero(is_constant[:n])):
-        names = listed(design.names_of(constant[:12]))
-        more = f" and {len(constant) - 12:,} more" if len(constant) > 12 else ""
-        cautions.append(f"Constant or empty, so given the coefficient 0: {names}{more}.")
+        cautions.append(
+            f"Constant or empty, so given the coefficient 0: {design.listed(constant)}."
+        )
     if left_out is None and (free := int(penalties.is_free.sum())) > 1 and free > n / 2:
         cautions.append(
             f"{counted(free, 'column')} without a penalty are too many to check for redundancy. If "

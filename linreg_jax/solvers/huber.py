@@ -6,7 +6,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from linreg_jax.core.arrays import AnyArray, Rows, namespace
-from linreg_jax.core.losses import DEVIATIONS_IN_DELTA, MEDIAN_OF_NORMAL_SIZE, Huber, Quantile
+from linreg_jax.core.losses import Huber, Quantile, delta_for
 from linreg_jax.core.twofloat import power_of_two
 from linreg_jax.solvers import newton
 from linreg_jax.solvers.near_rows import vertex_near
@@ -62,7 +62,7 @@ def _delta(problem: RowProblem, theta: np.ndarray) -> float:
         counts = problem.sum(Partial(_histogram, problem.plane(theta), unit), blocks=4)
         ends = ((_BINS + 1) << _BIN_BITS).astype(np.int32).view(np.float32)
         median = float(unit * np.interp(problem.weight / 2, np.cumsum(counts), ends))
-    return max(median * DEVIATIONS_IN_DELTA / MEDIAN_OF_NORMAL_SIZE, least_delta(problem, theta))
+    return max(delta_for(median), least_delta(problem, theta))
 
 
 def _histogram(plane: Plane, unit: AnyArray, block: Rows) -> AnyArray:

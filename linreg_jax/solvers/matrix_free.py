@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linreg_jax.core.arrays import EPS
-from linreg_jax.core.losses import DEVIATIONS_IN_DELTA, MEDIAN_OF_NORMAL_SIZE, Huber, Quantile
+from linreg_jax.core.losses import Huber, Quantile, delta_for
 from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted
 from linreg_jax.solvers import conjugate, primal_dual
@@ -210,7 +210,7 @@ def _find_delta(problem: SparseProblem, path: Path) -> tuple[Path, Huber]:
     def delta_of(theta: np.ndarray) -> float:
         residuals = problem.sample(theta)
         median = residuals.quantile(abs(residuals.y), 0.5)
-        return max(median * DEVIATIONS_IN_DELTA / MEDIAN_OF_NORMAL_SIZE, floor)
+        return max(delta_for(median), floor)
 
     delta, change = delta_of(path.theta), 1.0
     for _ in range(_MAX_TURNS):

@@ -54,12 +54,17 @@ def check_weights(rows: Rows, start: int) -> None:
             )
 
 
+@np.errstate(invalid="ignore")
+def finite_rows(array: Any) -> np.ndarray:
+    """Find them by a product, which serves sparse rows too. Its small factor prevents overflow."""
+    return np.isfinite(array @ np.full(array.shape[1], 1e-30))
+
+
 def check_finite(rows: Rows, start: int) -> None:
     """Name the first NaN or infinity in a row that counts. It is slow: call it on suspicion."""
     for first, (x, y, weights) in devices.host_blocks(rows):
         for name, array in ("x", x), ("y", y):
-            with np.errstate(invalid="ignore"):
-                wrong = ~np.isfinite(array @ np.full(array.shape[1], 1e-30))
+            wrong = ~finite_rows(array)
             for row in np.flatnonzero(wrong & (True if weights is None else weights != 0))[:1]:
                 [values] = dense(array[row : row + 1])
                 column = np.isfinite(values).argmin()

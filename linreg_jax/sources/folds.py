@@ -1,8 +1,7 @@
 """Split rows into folds, and reduce every fold in one pass."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -105,16 +104,9 @@ class _WithFolds(View):
             start += len(labels)
 
 
-def _confirmed(source: Source, read: Callable[[Iterator[Rows]], Any]) -> list[Any]:
-    while True:
-        results = source.with_keys().on_each_host(read)
-        if source.confirm_schema():
-            return results
-
-
 def _count_rows(source: Source) -> tuple[int, int]:
     """Count all rows, and those of the processes before this one."""
-    counts = [c or 0 for c in _confirmed(source, lambda chunks: sum(len(c.x) for c in chunks))]
+    counts = [c or 0 for c in source.read_with_keys(lambda chunks: sum(len(c.x) for c in chunks))]
     counts = counts[:1] if source.is_global else counts
     return sum(counts), sum(counts[: hosts.index()]) if len(counts) > 1 else 0
 
@@ -131,7 +123,7 @@ def _count_groups(source: Source, in_runs: bool) -> tuple[int, int]:
             )
         return ends
 
-    ends = [end for theirs in _confirmed(source, ends_of_chunks) for end in theirs or ()]
+    ends = [end for theirs in source.read_with_keys(ends_of_chunks) for end in theirs or ()]
     if in_runs and ends != sorted(ends):
         raise ValueError(
             "Forward folds train only on earlier rows, so each group's rows must follow one "

@@ -92,6 +92,13 @@ class Source(abc.ABC):
         """Give the same rows, with a float64 column after the targets for each key's codes."""
         return self
 
+    def read_with_keys(self, read: Callable[[Iterator[Rows]], Any]) -> list[Any]:
+        """Make a pass over the rows and their keys on each host, again if the schema changed."""
+        while True:
+            results = self.with_keys().on_each_host(read)
+            if self.confirm_schema():
+                return results
+
     def log_weight(self) -> float:
         """Sum the logarithms of the weights that the first pass saw, which a likelihood needs."""
         return passes.merged(self.on_each_host(lambda _: self._log_weight))
@@ -215,6 +222,13 @@ class GivenMoments(Source):
     @property
     def rereadable(self) -> bool:
         return False
+
+    def read_with_keys(self, read: Callable[[Iterator[Rows]], Any]) -> list[Any]:
+        """Make a pass over the rows and their keys on each host, again if the schema changed."""
+        while True:
+            results = self.with_keys().on_each_host(read)
+            if self.confirm_schema():
+                return results
 
     def log_weight(self) -> float:
         return 0.0 if self.given.weight == self.given.rows else math.nan

@@ -1,6 +1,7 @@
 """`fit` as a scikit-learn estimator. It needs the extra `linreg-jax[sklearn]`."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -80,8 +81,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             l1=self.l1,
             l2=self.l2,
             standardize=self.standardize,
-            unpenalized=self.unpenalized,
-            bounds=self.bounds,
+            unpenalized=self._by_position(self.unpenalized),
+            bounds=self._by_position(self.bounds),
             solver=self._solver(),
         )
         self.intercept_, self.coef_ = self.model_.theta[0], self.model_.theta[1:].T
@@ -97,6 +98,17 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _by_position(self, features: Any) -> Any:
+        """Replace the names of a frame's columns, which `validate_data` has taken off X."""
+        places = {name: j for j, name in enumerate(getattr(self, "feature_names_in_", ()))}
+
+        def place(name: Any) -> Any:
+            return places.get(name, name) if isinstance(name, str) else name
+
+        if isinstance(features, Mapping):
+            return {place(name): pair for name, pair in features.items()}
+        return list(map(place, features)) if isinstance(features, list | tuple) else place(features)
 
     def _solver(self) -> Descent | Exact:
         descent = Descent(

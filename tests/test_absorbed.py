@@ -228,3 +228,9 @@ def test_dates_are_the_same_levels_in_a_frame_and_in_its_file(unit, write):
         by_hand = table["day"].map(model.effects["day"]) + model.theta[1] * table["a"]
         assert_allclose(model.predict(other), by_hand)
         assert table["day"][0] in model.effects["day"] and 7 not in model.effects["day"]
+
+
+@pytest.mark.parametrize("product", ["firm*year", "firm^year", "firm : year"])
+def test_a_product_cannot_be_absorbed_and_the_message_says_what_can(product):
+    with pytest.raises(ValueError, match="is a product. Add a column that joins their labels"):
+        lj.fit(panel(), "y", absorb=[product])

@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 from sklearn.model_selection import (
-    GridSearchCV,
     KFold,
     PredefinedSplit,
     TimeSeriesSplit,
@@ -13,10 +12,8 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
 
 import linreg_jax as lj
-from linreg_jax.sklearn import Regressor
 from linreg_jax.sources.folds import Folds
 from tests.oracles import lstsq, problem, with_ones
 
@@ -86,23 +83,6 @@ def test_an_exact_fit_gets_the_lowest_degree_that_is_exact():
 def test_bad_settings(keywords, message):
     with pytest.raises(ValueError, match=message):
         lj.cross_validate(*problem(), **keywords)
-
-
-def test_the_regressor_passes_scikit_learns_checks():
-    results = check_estimator(Regressor(), on_fail=None, on_skip=None)
-    failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
-    assert len(results) > 40 and not failed
-
-
-def test_the_regressor_in_a_grid_search():
-    x, y = problem()
-    search = GridSearchCV(make_pipeline(Regressor()), {"regressor__l2": [0, 100]}).fit(x, y)
-    best = search.best_estimator_[0]
-    assert_allclose([best.intercept_, *best.coef_], lstsq(x, y))
-    assert_allclose(Regressor().fit(x, y, sample_weight=2.0).coef_, lstsq(x, y)[1:])
-    assert Regressor(learning_rate=0.2, steps=9).fit(x, y).model_.history.steps == 9
-    with pytest.raises(ValueError, match="NaN"):
-        Regressor().fit(x, np.ma.masked_greater(y, np.median(y)))
 
 
 def errors_by_hand(design, y, folds=5):

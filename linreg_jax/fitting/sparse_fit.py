@@ -69,7 +69,7 @@ def fit(settings: Settings, source: Source, categories: list[Category]) -> Outco
         )
         r2 = 1 - mean_square / np.where(variance > 0, variance, np.nan)
         residual_sd = np.sqrt(mean_square * (x.count / dof if dof > 0 else np.nan))
-    why = findings.why_biased(settings) if settings.penalised else _why_no_errors(design)
+    why = findings.why_biased(settings) if settings.penalised else _why_no_errors(design, solver)
     outcome = Outcome(
         design,
         theta,
@@ -162,7 +162,7 @@ def _about_columns(
     return cautions
 
 
-def _why_no_errors(design: Design) -> str:
-    if design.schema.absorbed:
+def _why_no_errors(design: Design, solver: Descent) -> str:
+    if design.schema.absorbed and solver.loss is not None:
         return "under another loss they need the categories as features, and at most 2,048 columns"
     return "they need a dense factor, and there are too many columns for one"

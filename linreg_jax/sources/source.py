@@ -223,13 +223,6 @@ class GivenMoments(Source):
     def rereadable(self) -> bool:
         return False
 
-    def read_with_keys(self, read: Callable[[Iterator[Rows]], Any]) -> list[Any]:
-        """Make a pass over the rows and their keys on each host, again if the schema changed."""
-        while True:
-            results = self.with_keys().on_each_host(read)
-            if self.confirm_schema():
-                return results
-
     def log_weight(self) -> float:
         return 0.0 if self.given.weight == self.given.rows else math.nan
 

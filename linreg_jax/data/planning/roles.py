@@ -1,12 +1,14 @@
 """The user's request, checked against the table's columns."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from linreg_jax.data.expressions import (
     Expression,
     clean_name,
     date_part,
+    find_column,
     known_column,
     known_variable,
     parse,
@@ -31,6 +33,7 @@ class Roles:
         self.targets = tuple(parse(text, columns) for text in request.targets)
         self.weights = None if request.weights is None else parse(request.weights, columns)
         self.keys = [known_column(clean_name(name), columns) for name in request.keys]
+        _refuse_products(request.absorb, columns)
         self.absorbed = tuple(variables(request.absorb))
         self.baselines = {variables([name])[0]: level for name, level in request.baseline}
         categories = [*variables(request.categorical), *self.baselines, *self.absorbed]
@@ -111,3 +114,13 @@ class Roles:
 
     def source(self, variable: str) -> str:
         return self.derived[variable][1] if variable in self.derived else variable
+
+
+def _refuse_products(absorbed: Iterable[str], columns: Sequence[str]) -> None:
+    for name in absorbed:
+        factors = [find_column(clean_name(part), columns) for part in re.split("[*:^]", name)]
+        if len(factors) > 1 and all(factors) and not find_column(clean_name(name), columns):
+            raise ValueError(
+                f"{option('absorb')} takes columns, and {quoted(name)} is a product. Add a column "
+                f"that joins their labels, or pass the product to {option('features')}."
+            )

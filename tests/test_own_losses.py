@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
@@ -69,3 +70,24 @@ def test_a_plateau_is_not_called_converged():
     x, y = problem()
     with pytest.warns(lj.FitWarning, match="unfinished"):
         fit(x, 1e6 * y, lambda p, y: jnp.minimum((p - y) ** 2, 1.0))
+
+
+@pytest.mark.parametrize("way", ["sparse", "batches", "descend"])
+def test_every_way_of_fitting_sees_that_a_losses_parameter_has_changed(way, monkeypatch):
+    monkeypatch.setattr("linreg_jax.fitting.routes.MAX_FACTORED", 0)
+    x, y = problem(features=1)
+    x, settings = (x - x.mean()) / x.std(), {}
+
+    def shifted(predictions, y):
+        return (predictions - y - settings["shift"]) ** 2 / 2
+
+    def intercept(shift):
+        settings["shift"] = shift
+        if way == "descend":
+            return lj.descend(x, y, 0.5, 100, loss=shifted).theta[0]
+        if way == "sparse":
+            return lj.fit(scipy.sparse.csr_array(x), y, solver=lj.Descent(loss=shifted)).theta[0]
+        solver = lj.Descent(0.5, 100, batch_size=len(y), loss=shifted)
+        return lj.fit(x, y, solver=solver).theta[0]
+
+    assert_allclose([intercept(1.0), intercept(3.0)], y.mean() + np.array([1, 3]), 1e-4)

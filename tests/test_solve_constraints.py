@@ -87,3 +87,17 @@ def test_no_intercept_and_the_rank(shape):
     assert_allclose(x @ found.theta[1:], x @ np.linalg.lstsq(x, y)[0], atol=1e-5)
     assert found.rank == np.linalg.matrix_rank(x) == min(shape) - 1
     assert not solve(x * np.nan).converged
+
+
+@pytest.mark.parametrize("function", [lj.solve, lj.descend])
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"bounds": [(0, None), (0, None)]}, "looks like a pair for each slope"),
+        ({"l2": -0.1}, "l2 is -0.1. It must be 0 or more"),
+        ({"l1": [0.1, -0.1]}, "It must be 0 or more"),
+    ],
+)
+def test_arguments_that_would_give_a_wrong_answer_are_refused(function, keywords, message):
+    with pytest.raises(ValueError, match=message):
+        function(np.eye(3, 2), np.ones(3), **keywords)

@@ -155,3 +155,19 @@ def test_what_needs_a_dense_design_works_up_to_its_limit():
         assert_allclose(sparse.predict(x), dense.predict(x.toarray()), 1e-9)
         with pytest.raises(ValueError, match="limit is 20,000"):
             lj.fit(scipy.sparse.csr_array((300, 10**7)), y, **{"solver": lj.Exact()} | keywords)
+
+
+def test_huber_withstands_a_third_of_the_rows_far_out_on_one_side(route):
+    x, y, _ = problem()
+    y[:105] += 1000
+    models = [lj.fit(a, y, l2=1, solver=lj.Descent(loss=lj.Huber())) for a in (x, x.toarray())]
+    assert models[0].loss.delta < 20
+    assert_allclose(models[0].theta, models[1].theta, atol=1e-4)
+
+
+def test_a_quantile_loss_of_ones_own_is_recognised(route):
+    x, y, _ = problem()
+    model = lj.fit(x, y, l2=0.2, solver=lj.Descent(loss=lambda p, y: abs(p - y)))
+    median = lj.fit(x.toarray(), y, l2=0.1, solver=lj.Descent(loss=lj.Quantile(0.5)))
+    assert model.history.converged
+    assert_allclose(model.history.costs[-1], 2 * median.history.costs[-1], 1e-6)

@@ -14,11 +14,11 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from linreg_jax.core.arrays import AnyArray, product, varies
-from linreg_jax.core.bowl import beyond_span, damped_span
 from linreg_jax.core.centred import Centred
 from linreg_jax.core.implicit import Map, any_in_batch, refined, root_of
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.tall import reduced
+from linreg_jax.core.wide import beyond_span, damped_span
 
 _DAMPING = 16
 """This many eps of each column's variance keep dependent columns apart. Later steps undo it."""
@@ -41,7 +41,7 @@ def constrained_slopes(rows: Centred, penalty: Penalty) -> tuple[Array, Array]:
         y, b, penalty = target
         problem = _Problem(a, b, stop_gradient(penalty))
         slopes = problem.search()
-        free, held = ~problem.at_corner(slopes), jnp.zeros_like(slopes)
+        free, held = problem.penalty.is_free(slopes), jnp.zeros_like(slopes)
         for bound in penalty.bounds or ():
             held = jnp.where(slopes == bound, bound, held)
         tilt = 0 if penalty.l1 is None else penalty.l1 * jnp.sign(slopes)
@@ -84,11 +84,6 @@ class _Problem(NamedTuple):
     def gradient(self, slopes: Array) -> Array:
         return product(product(self.a, slopes) - self.b, self.a) + self.penalty.l2 * slopes
 
-    def at_corner(self, slopes: Array) -> Array:
-        _, l1, bounds = self.penalty
-        lower, upper = bounds or (-jnp.inf, jnp.inf)
-        return (slopes == lower) | (slopes == upper) | ((slopes == 0) & (l1 is not None and l1 > 0))
-
     def excess(self, slopes: Array) -> Array:
         """Give how far each slope is from its optimality condition, in units of rounding."""
         limits, sizes = jnp.finfo(slopes.dtype), jnp.sqrt(self.curvatures)
@@ -124,11 +119,11 @@ class _Problem(NamedTuple):
 
     def most_pulled(self, slopes: Array) -> Array:
         """Choose slopes to leave their corners. Wide rows can determine only so many."""
-        (m, n), at_corner = self.a.shape, self.at_corner(slopes)
-        excess = jnp.where(at_corner, self.excess(slopes), 0)
+        (m, n), is_free = self.a.shape, self.penalty.is_free(slopes)
+        excess = jnp.where(is_free, 0, self.excess(slopes))
         if m >= n:
             return excess > _SETTLED
-        free = jnp.sum(~at_corner)
+        free = jnp.sum(is_free)
         room = jnp.maximum(free, 8)
         room = jnp.where(self.penalty.l2.any(), room, jnp.clip((m - free) // 2, 1, room))
         return (excess > _SETTLED) & (jnp.argsort(jnp.argsort(-excess)) < room)
@@ -137,7 +132,7 @@ class _Problem(NamedTuple):
         slopes, gradient = state.slopes, self.gradient(state.slopes)
         gradient = self.penalty.least_subgradient(slopes, gradient)
         low, high, _ = self.penalty.face(slopes, -gradient)
-        free = ~self.at_corner(slopes) | state.leaving
+        free = self.penalty.is_free(slopes) | state.leaving
         direction = -self.inverse_hessian(free)(jnp.where(free, gradient, 0))
         edge = jnp.where(direction > 0, high, low)
         reach = jnp.where(direction == 0, jnp.inf, (edge - slopes) / direction)

@@ -1,6 +1,7 @@
-"""A pure function's data, penalties and bounds, checked and brought into shape."""
+"""The arguments that many functions share, checked and brought into shape."""
 
 import math
+import numbers
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -57,6 +58,19 @@ class Given(NamedTuple):
         return jax.ShapeDtypeStruct((self.shape[0] - 1, math.prod(self.shape[1:])), self.dtype)
 
 
+def check_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(f"{name} is {value!r}. It must be a whole number of at least {least}.")
+
+
+def checked_number(name: str, value: Any, may_be_zero: bool) -> float:
+    is_number = isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
+    if not (is_number and math.isfinite(value) and (value > 0 or (may_be_zero and value == 0))):
+        least = "0 or more" if may_be_zero else "above 0"
+        raise ValueError(f"{name} is {value!r}. It must be one finite number, {least}.")
+    return float(value)
+
+
 def as_penalty(
     slopes: Any, l2: ArrayLike, l1: ArrayLike = 0.0, bounds: Bounds | None = None
 ) -> Penalty:
@@ -72,6 +86,11 @@ def as_penalty(
             )
         return by_feature(value).astype(slopes.dtype)
 
+    def strength(value: Any, name: str) -> Any:
+        if not is_traced(found := shaped(value, name)) and not (np.asarray(found) >= 0).all():
+            raise ValueError(f"{name} is {value}. It must be 0 or more.")
+        return found
+
     limits = None
     if bounds is not None:
         lower, upper = _sides(bounds)
@@ -79,10 +98,21 @@ def as_penalty(
         _check_order(by_feature(lower), by_feature(upper))
         # Traced bounds cannot be refused.
         limits = jnp.where(low <= high, low, jnp.nan) if is_traced(low, high) else low, high
-    return Penalty(shaped(l2, "l2"), None if is_zero(l1) else shaped(l1, "l1"), limits)
+    return Penalty(strength(l2, "l2"), None if is_zero(l1) else strength(l1, "l1"), limits)
+
+
+def refuse_pairs(bounds: Any) -> None:
+    """SciPy takes a pair for each slope. With two slopes, that would pass for (lower, upper)."""
+    sides = bounds if isinstance(bounds, list | tuple) else ()
+    if sides and all(isinstance(side, list | tuple) and len(side) == 2 for side in sides):
+        raise ValueError(
+            "bounds is (lower, upper), and this looks like a pair for each slope. Give lower and "
+            "upper as NumPy arrays, with np.inf for no bound."
+        )
 
 
 def _sides(bounds: Any) -> tuple[Any, Any]:
+    refuse_pairs(bounds)
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise ValueError("bounds is a pair (lower, upper), each None, a number or an array.")
 

@@ -24,6 +24,7 @@ from linreg_jax.core.cost import predict
 from linreg_jax.core.entries import Entries
 from linreg_jax.core.loop import Objective
 from linreg_jax.core.losses import MEDIAN_OF_NORMAL_SIZE
+from linreg_jax.core.wide import beyond_span, damped_span
 
 _DAMPING = 256
 """Curvature below this many eps cannot be told from collinearity."""
@@ -123,21 +124,6 @@ class Bowl(NamedTuple):
                 left = jax.vmap(beyond_span, (0, 1), 1)(self.span, scaled)
             seen = jnp.linalg.norm(left, axis=0)
         return jnp.max(jnp.maximum(seen, self.blur))
-
-
-def damped_span(root: Array, damping: Array) -> Array:
-    """Give an orthonormal basis of [(root/√D)ᵀ; I]. It inverts rootᵀ·root + D in the rows' space.
-
-    With s = g/√D, what `beyond_span` leaves of s has the length √(gᵀH⁻¹g), and begins with √D·H⁻¹g.
-    """
-    top = root.T / jnp.sqrt(damping)[:, None]
-    return jnp.linalg.qr(jnp.concatenate([top, jnp.eye(len(root), dtype=root.dtype)]))[0]
-
-
-def beyond_span(span: Array, vector: Array) -> Array:
-    """Project onto what is orthogonal to the span. A short vector is taken to end in zeros."""
-    within = product(span, product(span[: len(vector)].T, vector))
-    return (-within).at[: len(vector)].add(vector)
 
 
 def measure_bowl(rows: Rows, objective: Objective, varying: AnyArray) -> Bowl:

@@ -118,15 +118,17 @@ class _Pinned:
         return self.function(*arguments)
 
 
-def pinned(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
-    """Have a function compiled anew once a global or an attribute that it reads has changed."""
-    traced = jax.make_jaxpr(lambda: function(*map(jax.numpy.asarray, example)))()
-    constants = (np.asarray(constant).tobytes() for constant in traced.consts)
-    return _Pinned(comparable(function), (str(traced), *constants))
+def as_pytree(loss: Any, shape: tuple[int, ...]) -> Any:
+    """Make a loss of arrays of this shape an argument that `jit` takes.
 
-
-def as_pytree(function: Any) -> Any:
-    """Make a function an argument that `jit` takes. A pytree of numbers keeps those traced."""
+    A pytree of numbers keeps those traced. A plain function is compiled anew once a global or an
+    attribute that it reads has changed.
+    """
     kinds = int | float | np.generic | np.ndarray | jax.Array
-    is_pytree = all(isinstance(leaf, kinds) for leaf in jax.tree.leaves(function))
-    return function if is_pytree else Partial(comparable(function))
+    if all(isinstance(leaf, kinds) for leaf in jax.tree.leaves(loss)):
+        return loss
+    example = jax.ShapeDtypeStruct(shape, jax.numpy.result_type(float))
+    traced = jax.make_jaxpr(lambda *arrays: loss(*arrays))(example, example)
+    known = (value for value in traced.consts if not isinstance(value, jax.core.Tracer))
+    constants = (np.asarray(value).tobytes() for value in known)
+    return Partial(_Pinned(comparable(loss), (str(traced), *constants)))

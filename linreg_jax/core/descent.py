@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from linreg_jax.core import loop
-from linreg_jax.core.arguments import Bounds, Given, as_penalty
+from linreg_jax.core.arguments import Bounds, Given, as_penalty, check_count
 from linreg_jax.core.arrays import (
     AnyArray,
     ArrayLike,
@@ -143,7 +142,7 @@ def _task(
     steps: int,
 ) -> tuple[Task, tuple[int, ...]]:
     """Check the arguments. Also give the shape of θ."""
-    loop.check_count("steps", steps, least=0)
+    check_count("steps", steps, least=0)
     x = as_features(x, in_batches=method.batch_size is not None)
     given = Given.of(x, y, weights, theta)
     penalty = as_penalty(given.slopes, *penalties)
@@ -151,7 +150,9 @@ def _task(
     theta = as_array(np.zeros(given.shape) if theta is None else theta, "theta").astype(given.dtype)
     columns = theta_columns(theta, given.shape)
     rows, equivalent, varying = _rows(given, loss is not None or method.batch_size is not None)
-    objective = Objective(rows, penalty, loss=as_pytree(loss), intercept=bool(intercept))
+    targets = rows.y.shape[1:] if rows.y.shape[1] > 1 else ()
+    loss = as_pytree(loss, (method.batch_size or rows.y.shape[0], *targets))
+    objective = Objective(rows, penalty, loss=loss, intercept=bool(intercept))
     return Task(objective, method, columns, equivalent, varying), given.shape
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import numbers
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from linreg_jax.core.arguments import check_count
 from linreg_jax.core.arrays import AnyArray, Rows, product
 from linreg_jax.core.batches import batch
 from linreg_jax.core.cost import mean_loss
@@ -103,11 +103,6 @@ class Method:
             check_count("batch_size", self.batch_size, least=1)
             if self.epsilon is not None:
                 raise ValueError("epsilon needs J on all rows, so it cannot go with batch_size.")
-
-
-def check_count(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, numbers.Integral) or value < least:
-        raise ValueError(f"{name} is {value!r}. It must be a whole number of at least {least}.")
 
 
 class State(NamedTuple):

@@ -70,8 +70,6 @@ def solve(
     """
     rows, shape, dtype = given = Given.of(x, y, weights)
     penalty = as_penalty(given.slopes, l2, l1, bounds)
-    if isinstance(penalty.l1, np.ndarray) and not (penalty.l1 >= 0).all():
-        raise ValueError(f"l1 is {l1}. It must be 0 or more.")
     if shape[0] == 1:  # there is no slope to constrain
         penalty = Penalty(penalty.l2)
     if is_zero(l2) and penalty.is_smooth:

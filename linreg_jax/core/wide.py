@@ -249,3 +249,18 @@ def _complement(unit: Array, present: Array) -> Array:
     reflection, used = jnp.eye(len(unit), dtype=unit.dtype) - mirror, present & ~is_pivot
     # Zeros go last, or QR would mix large rows into small ones.
     return jnp.where(used[None], reflection, 0)[:, jnp.argsort(~used)]
+
+
+def damped_span(root: Array, damping: Array) -> Array:
+    """Give an orthonormal basis of [(root/√D)ᵀ; I]. It inverts rootᵀ·root + D in the rows' space.
+
+    With s = g/√D, what `beyond_span` leaves of s has the length √(gᵀH⁻¹g), and begins with √D·H⁻¹g.
+    """
+    top = root.T / jnp.sqrt(damping)[:, None]
+    return jnp.linalg.qr(jnp.concatenate([top, jnp.eye(len(root), dtype=root.dtype)]))[0]
+
+
+def beyond_span(span: Array, vector: Array) -> Array:
+    """Project onto what is orthogonal to the span. A short vector is taken to end in zeros."""
+    within = product(span, product(span[: len(vector)].T, vector))
+    return (-within).at[: len(vector)].add(vector)

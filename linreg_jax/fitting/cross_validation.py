@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from linreg_jax.core import threads
-from linreg_jax.core.loop import check_count
+from linreg_jax.core.arguments import check_count, checked_number
 from linreg_jax.data.given import Data, table_parts
 from linreg_jax.data.notes import Notes, warn
 from linreg_jax.fitting.choice import CrossValidation
@@ -17,7 +17,6 @@ from linreg_jax.fitting.design import Design, terms_for
 from linreg_jax.fitting.held_out import FoldMoments
 from linreg_jax.fitting.penalties import Penalties
 from linreg_jax.fitting.scores import Candidate, Scores
-from linreg_jax.solvers.options import checked_number
 from linreg_jax.sources.folds import Folds
 from linreg_jax.sources.keys import as_keys
 from linreg_jax.sources.opening import DataOptions, open_source

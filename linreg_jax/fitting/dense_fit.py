@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from linreg_jax.core.losses import for_targets
-from linreg_jax.fitting import findings, least_squares, other_losses
+from linreg_jax.core.losses import Loss, for_targets
+from linreg_jax.fitting import findings, least_squares, other_losses, target_losses
 from linreg_jax.fitting.first_pass import Condensed
 from linreg_jax.fitting.job import Job, Outcome, Settings
 from linreg_jax.fitting.penalties import ColumnPenalties
@@ -29,7 +29,7 @@ def fit(
     ]
     order = np.argsort(np.concatenate([targets for targets, _ in groups]))
     whole = {"design": condensed.design, "moments": condensed.moments}
-    return _side_by_side(outcomes, order)._replace(**whole)  # type: ignore[arg-type]
+    return _side_by_side(outcomes, order, settings.solver.loss)._replace(**whole)  # type: ignore[arg-type]
 
 
 def job_for(
@@ -62,7 +62,7 @@ def _of_targets(
     return settings, view, condensed
 
 
-def _side_by_side(outcomes: list[Outcome], order: np.ndarray) -> Outcome:
+def _side_by_side(outcomes: list[Outcome], order: np.ndarray, loss: Loss | None) -> Outcome:
     def joined(name: str) -> np.ndarray:
         return np.concatenate([getattr(one, name) for one in outcomes], axis=-1)[..., order]
 
@@ -73,5 +73,5 @@ def _side_by_side(outcomes: list[Outcome], order: np.ndarray) -> Outcome:
     return first._replace(
         **{name: joined(name) for name in ("basis_theta", "theta", "r2", "residual_sd")},  # type: ignore[arg-type]
         history=joined_history(histories) if histories else None,
-        loss=other_losses.recorded([losses[t] for t in order]),
+        loss=target_losses.joined(loss, [losses[t] for t in order]),
     )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linreg_jax.core.loop import check_count
+from linreg_jax.core.arguments import check_count
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.scaling import needs_ranges

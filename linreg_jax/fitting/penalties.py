@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from linreg_jax.core.arguments import checked_number, refuse_pairs
 from linreg_jax.core.arrays import is_zero
 from linreg_jax.core.penalty import Penalty, by_feature, snapped
 from linreg_jax.data.messages import counted, listed, quoted
 from linreg_jax.fitting.design import Design
-from linreg_jax.solvers.options import checked_number
 
 _UNBOUNDED = -np.inf, np.inf
 
@@ -185,12 +185,7 @@ def _bounds(bounds: Any) -> Any:
         if any(np.ndim(side) for pair in pairs.values() for side in pair):
             raise ValueError("The bounds of one feature must be two numbers, or None.")
         return pairs if np.isfinite([*pairs.values()]).any() else None
-    sides = bounds if isinstance(bounds, list | tuple) else ()
-    if sides and all(isinstance(side, list | tuple) and len(side) == 2 for side in sides):
-        raise ValueError(
-            "bounds is (lower, upper), and this looks like a pair for each slope. Give such pairs "
-            "as dict(enumerate(pairs)), or give lower and upper as NumPy arrays."
-        )
+    refuse_pairs(bounds)
     pair = _pair(_UNBOUNDED if bounds is None else bounds, "")
     return pair if any(np.isfinite(side).any() for side in pair) else None
 

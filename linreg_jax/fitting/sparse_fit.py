@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 
 from linreg_jax.core.arrays import EPS
-from linreg_jax.core.compiling import as_pytree
 from linreg_jax.core.features import Basis
-from linreg_jax.core.losses import Huber, Quantile
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.data.messages import counted
 from linreg_jax.data.notes import Notes
-from linreg_jax.fitting import findings, level_fit, other_losses
+from linreg_jax.fitting import findings, level_fit, target_losses
 from linreg_jax.fitting.design import Design, terms_for
 from linreg_jax.fitting.first_pass import check_sizes
 from linreg_jax.fitting.job import Outcome, Settings
@@ -41,11 +39,10 @@ def fit(settings: Settings, source: Source, categories: list[Category]) -> Outco
     left_out, relations = _explained(taken, penalties, notes) if taken else (None, None)
     x = standardised(held, design, settings.intercept, left_out)
     k = len(design.targets)
+    each: list[Any] = [None] * k
     if solver.loss is not None:
-        other_losses.check_for_targets(
-            solver.loss, np.vstack(held.sum(lambda slab: [slab.y[:100]]))
-        )
-    problems = [problem(x, penalties, target, solver.loss) for target in range(k)]
+        each = target_losses.split(solver.loss, np.vstack(held.sum(lambda slab: [slab.y[:100]])))
+    problems = [problem(x, penalties, target, loss) for target, loss in enumerate(each)]
     solutions, losses = zip(
         *(matrix_free.minimise(one, None, solver.steps, solver.epsilon) for one in problems),
         strict=True,
@@ -56,12 +53,8 @@ def fit(settings: Settings, source: Source, categories: list[Category]) -> Outco
 
     theta, n = x.theta(solution.theta), design.schema.width
     theta[: n + 1] = penalties.within_bounds(theta[: n + 1], x.mean[:n])
-    loss, r2 = other_losses.recorded(list(losses)), np.full(k, np.nan)
-    loss = loss if isinstance(loss, Huber | Quantile | None) else other_losses.name_of(solver.loss)
-    dof, residual_sd = (
-        x.count - _estimated(x, design, taken),
-        other_losses.residual_sd(solver.loss, loss, k),
-    )
+    loss, dof = target_losses.joined(solver.loss, losses), x.count - _estimated(x, design, taken)
+    r2, residual_sd = np.full(k, np.nan), target_losses.residual_sd(solver.loss, loss, k)
     if solver.loss is None:
         mean_square = np.array(list(map(SparseProblem.mean_square, problems, solution.theta.T)))
         variance = np.square(
@@ -117,8 +110,7 @@ def problem(
     x: Standardised, penalties: ColumnPenalties, target: int, loss: Any = None
 ) -> SparseProblem:
     """Pose one target's problem. Absorbed effects follow the features, and nothing acts on them."""
-    n, k = penalties.shape
-    own = int(np.searchsorted(x.columns, n))
+    own = int(np.searchsorted(x.columns, penalties.shape[0]))
     found = penalties.standardised(x.columns[:own], x.sd[:own]).take(np.array([target]), axis=1)
 
     def padded(values: Any, fill: float) -> np.ndarray:
@@ -129,9 +121,7 @@ def problem(
         padded(found.l2, 0), padded(found.l1, 0) if np.any(found.l1) else None, bounds
     )
     y = x.rows.each(lambda slab: np.ascontiguousarray(slab.y[:, target]))
-    return SparseProblem(
-        x, y, penalty, loss and other_losses.for_target(as_pytree(loss), target, k)
-    )
+    return SparseProblem(x, y, penalty, loss)
 
 
 def _explained(taken: Absorbed, penalties: ColumnPenalties, notes: Notes) -> tuple[np.ndarray, Any]:

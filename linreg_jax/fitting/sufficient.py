@@ -6,12 +6,12 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 
+from linreg_jax.core.arguments import check_count
 from linreg_jax.core.arrays import EPS, as_float, as_rows, float_dtype, is_traced
 from linreg_jax.core.compiling import is_transformed
 from linreg_jax.core.compress import traced_moments
 from linreg_jax.core.entry import pure
 from linreg_jax.core.features import Basis, Terms
-from linreg_jax.core.loop import check_count
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.scaling import Scaling, check_scaling, needs_ranges

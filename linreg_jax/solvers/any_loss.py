@@ -10,7 +10,7 @@ from linreg_jax.core.losses import Huber, Loss, Quantile
 from linreg_jax.solvers import huber, newton, quantile
 from linreg_jax.solvers.derivatives import terms
 from linreg_jax.solvers.problem import Point
-from linreg_jax.solvers.row_problem import RowProblem
+from linreg_jax.solvers.row_problem import RowProblem, Sample
 from linreg_jax.solvers.solution import Solution
 
 _SAMPLE_VALUES = 1 << 20
@@ -33,7 +33,7 @@ def sample_size(loss: Loss, rows: int, columns: int) -> int:
 
 
 def minimise(problem: RowProblem, limit: int, epsilon: float | None) -> Minimum:
-    if pinball := _as_pinball(problem):
+    if pinball := as_pinball(problem.loss, problem.sample):
         tau, scale = pinball
         penalty = problem.penalty.scaled(1.0, 1 / scale)
         scaled = dataclasses.replace(problem, penalty=penalty, loss=Quantile(tau))
@@ -88,12 +88,12 @@ def _has_cost(problem: RowProblem, theta: np.ndarray, cost: float) -> bool:
     return math.isclose(point.cost, cost, rel_tol=slack, abs_tol=blur)
 
 
-def _as_pinball(problem: RowProblem) -> tuple[float, float] | None:
+def as_pinball(loss: Loss, sample: Sample) -> tuple[float, float] | None:
     """Give τ and a factor, if the loss is a multiple of a quantile's, however it was written."""
-    if isinstance(loss := problem.loss, Huber | Quantile):
+    if isinstance(loss, Huber | Quantile):
         return (loss.tau, 1.0) if isinstance(loss, Quantile) else None
-    sizes = np.geomspace(1e-12, 1e12, 12) * (problem.sample.spread or 1)
-    y = np.repeat(np.append(problem.sample.y[:20], 0), 2 * len(sizes))
+    sizes = np.geomspace(1e-12, 1e12, 12) * (sample.spread or 1)
+    y = np.repeat(np.append(sample.y[:20], 0), 2 * len(sizes))
     excess = y - (predictions := y - np.resize([sizes, -sizes], len(y)))
     with np.errstate(all="ignore"):
         slopes = terms(loss, predictions, y).loss / abs(excess)

@@ -122,7 +122,7 @@ def _on_batches(coordinates: Coordinates, solver: Descent, data: FullData) -> st
             x = ((x - factor.x_mean) / factor.sd).reshape(*stack.x.shape[:2], x.shape[1])
             yield Rows(x, stack.y - problem.y_centre, stack.weights)
 
-    loss: Any = as_pytree(solver.loss)
+    loss: Any = as_pytree(solver.loss, (2, len(problem.y_centre)))
     if isinstance(loss, Huber | Quantile) and isinstance(problem, Targets):
         each = np.array([jax.tree.leaves(one.loss) for one in problem.each]).T
         loss = type(loss)(each if each.size > 1 else each.item())

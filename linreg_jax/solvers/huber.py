@@ -10,7 +10,7 @@ from linreg_jax.core.losses import Huber, Quantile, delta_for
 from linreg_jax.core.twofloat import power_of_two
 from linreg_jax.solvers import newton
 from linreg_jax.solvers.near_rows import vertex_near
-from linreg_jax.solvers.row_problem import Plane, RowProblem
+from linreg_jax.solvers.row_problem import Plane, RowProblem, Sample
 
 _MAX_TURNS = 100
 _BIN_BITS = 14
@@ -31,7 +31,7 @@ def find_delta(
     enough that what is left lies within δ's own sampling error. Also give J before each step.
     """
     delta, costs = problem.loss.delta or _delta(problem, theta), list[float]()
-    ceiling = 10 * max(delta, problem.sample.spread)
+    ceiling = greatest_delta(delta, problem.sample)
     change, precision = (1.0, precision) if problem.is_small else (0.0, 0.02)
     for _ in range(_MAX_TURNS):
         turn, reach = problem.with_loss(Huber(delta)), max(precision, change) / 10
@@ -43,10 +43,17 @@ def find_delta(
             return theta, Huber(delta), costs
         if delta > ceiling:
             break
-    # With about a third of the rows far out on one side, δ and θ push each other ever outwards.
     median = problem.on_sample().with_loss(Quantile(0.5))
     theta = vertex_near(median, problem.flat(problem.sample.median)).theta
     return theta, Huber(_delta(problem, theta)), costs
+
+
+def greatest_delta(first: float, sample: Sample) -> float:
+    """With about a third of the rows far out on one side, δ and θ push each other ever outwards.
+
+    If δ passes this, it is taken from the residuals of the median's fit instead.
+    """
+    return 10 * max(first, sample.spread)
 
 
 def least_delta(problem: RowProblem, theta: np.ndarray) -> float:

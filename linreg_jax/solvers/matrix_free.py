@@ -14,7 +14,8 @@ from linreg_jax.core.losses import Huber, Quantile, delta_for
 from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted
 from linreg_jax.solvers import conjugate, primal_dual
-from linreg_jax.solvers.huber import needs_delta
+from linreg_jax.solvers.any_loss import as_pinball
+from linreg_jax.solvers.huber import greatest_delta, needs_delta
 from linreg_jax.solvers.problem import Point
 from linreg_jax.solvers.solution import History, Solution
 from linreg_jax.solvers.sparse_problem import Evaluation, SparseProblem, Standardised
@@ -54,9 +55,8 @@ def minimise(
     """Give the solution, and the loss with the δ that was found."""
     if start is None:
         start = np.append(_height(problem), problem.penalty.clipped(0 * problem.x.sd))
-    if isinstance(loss := problem.loss, Quantile):
-        limit = primal_dual.MAX_STEPS if limit is None else limit
-        return primal_dual.minimise(problem, start, limit), loss
+    if (loss := problem.loss) and (solution := _as_quantile(problem, start, limit)):
+        return solution, loss
     path = Path(start, [], MAX_STEPS if limit is None else limit, epsilon)
     if needs_delta(loss):
         path, loss = _find_delta(problem, path)
@@ -65,6 +65,23 @@ def minimise(
     method = f"Newton steps, by {counted(path.products, 'step')} of scaled conjugate gradients"
     history = History(np.append(path.costs, path.cost), 1.0, status, path.distance, method)
     return Solution(path.theta[:, None], history), loss
+
+
+def _as_quantile(problem: SparseProblem, start: np.ndarray, limit: int | None) -> Solution | None:
+    """Solve the problem if its loss is a multiple of a quantile's."""
+    if not (pinball := as_pinball(problem.loss, problem.sample())):
+        return None
+    tau, scale = pinball
+    penalty = problem.penalty.scaled(1.0, 1 / scale)
+    scaled = dataclasses.replace(problem, penalty=penalty, loss=Quantile(tau))
+    limit = primal_dual.MAX_STEPS if limit is None else limit
+    theta, history, _ = primal_dual.minimise(scaled, start, limit)
+    history = dataclasses.replace(history, costs=scale * history.costs)
+    # The loss was tried on a few rows, and may treat the others differently.
+    is_same = isinstance(problem.loss, Quantile) or np.isclose(
+        problem.at(theta[:, 0]).point.cost, history.costs[-1], rtol=1e-9, atol=0
+    )
+    return Solution(theta, history) if is_same else None
 
 
 def _height(problem: SparseProblem) -> float:
@@ -204,7 +221,8 @@ def _find_delta(problem: SparseProblem, path: Path) -> tuple[Path, Huber]:
 
     On large data it is enough that δ is well within its own sampling error.
     """
-    floor = 1e-10 * problem.sample().spread or 1.0
+    sample, start = problem.sample(), path.theta
+    floor = 1e-10 * sample.spread or 1.0
     precision = TOLERANCE if problem.x.count <= _FEW_ROWS else 1e-3
 
     def delta_of(theta: np.ndarray) -> float:
@@ -212,10 +230,15 @@ def _find_delta(problem: SparseProblem, path: Path) -> tuple[Path, Huber]:
         median = residuals.quantile(abs(residuals.y), 0.5)
         return max(delta_for(median), floor)
 
-    delta, change = delta_of(path.theta), 1.0
+    delta, change = delta_of(start), 1.0
+    ceiling = greatest_delta(delta, sample)
     for _ in range(_MAX_TURNS):
         path = _descend(dataclasses.replace(problem, loss=Huber(delta)), path, change / 100)
         before, delta = delta, delta_of(path.theta)
         if (change := min(abs(np.log(delta / before)), 1)) <= precision or path.is_spent:
+            return path, Huber(delta)
+        if delta > ceiling:
             break
-    return path, Huber(delta)
+    median = dataclasses.replace(problem, loss=Quantile(0.5))
+    theta = primal_dual.minimise(median, start, primal_dual.MAX_STEPS).theta[:, 0]
+    return path._replace(theta=theta), Huber(delta_of(theta))

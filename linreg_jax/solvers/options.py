@@ -1,14 +1,13 @@
 """The ways in which `fit` can reach the optimum, as the user chooses among them."""
 
 import dataclasses
-import math
-import numbers
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import optax
 
+from linreg_jax.core.arguments import check_count, checked_number
 from linreg_jax.core.compiling import comparable
-from linreg_jax.core.loop import Method, check_count
+from linreg_jax.core.loop import Method
 from linreg_jax.core.losses import Loss
 from linreg_jax.core.optimizers import Optimizer
 from linreg_jax.core.scaling import Scaling, check_scaling
@@ -74,11 +73,3 @@ class Descent:
             raise ValueError(
                 "l1 cannot go with whitening, nor can bounds: it mixes the slopes that they act on."
             )
-
-
-def checked_number(name: str, value: Any, may_be_zero: bool) -> float:
-    is_number = isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
-    if not (is_number and math.isfinite(value) and (value > 0 or (may_be_zero and value == 0))):
-        least = "0 or more" if may_be_zero else "above 0"
-        raise ValueError(f"{name} is {value!r}. It must be one finite number, {least}.")
-    return float(value)

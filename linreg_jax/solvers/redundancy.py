@@ -15,11 +15,11 @@ from linreg_jax.core.redundancy import (
     DOUBTFUL,
     doubt,
     effect_error,
+    explains,
     is_redundant,
     rounding_noise,
     share_after,
 )
-from linreg_jax.core.redundancy import explains as explains
 from linreg_jax.solvers.factor import Factor, add_rows, solve_triangle
 from linreg_jax.solvers.relations import Relations
 

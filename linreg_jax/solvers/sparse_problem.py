@@ -37,7 +37,6 @@ class Standardised:
 
     @classmethod
     def of(cls, held: Slabs, intercept: bool, left_out: np.ndarray | None = None) -> "Standardised":
-        held = held.map(Rows.present)
         sizes = held.sum(lambda s: np.array([len(s.x), s.weights_or_ones.sum()]))
         if sizes is None or not sizes[1]:
             raise ValueError("There are no rows to fit, or all of their weights are zero.")

@@ -259,7 +259,7 @@ def _numbered(chunks: Iterable[Rows], size: int | None) -> Iterator[tuple[int, R
             start += len(piece.x)
 
 
-def take_rows(chunks: Iterator[Rows], rows: float = math.inf) -> tuple[list[Rows], bool]:
+def take_rows(chunks: Iterator[Rows], rows: float) -> tuple[list[Rows], bool]:
     """Take chunks until they hold over so many rows. Also tell whether they ran out first."""
     taken = []
     for chunk in chunks:

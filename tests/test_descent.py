@@ -314,3 +314,9 @@ def test_the_status_needs_no_jax():
     ]:
         found = status_of(state, **known | {"average_distance": np.full(1, 1.2)} | change)
         assert isinstance(found, np.ndarray) and found == expected
+
+
+def test_a_resumed_run_keeps_its_learning_rate():
+    x, y = problem()
+    run = lj.descend(x, y, steps=3, resume=lj.descend(x, y, 0.05, 4))
+    assert_allclose(run.theta, textbook(x, y, 0.05, 7)[0][-1], atol=1e-6)

@@ -153,9 +153,11 @@ for _ in range(2):
 def test_a_fitted_model_predicts_in_a_traced_program():
     x, y = problem(features=1)
     model, theta = lj.fit(x, y**2, degree=2), lstsq(np.c_[x, x**2], y**2)
-    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(lambda x: model.predict(x)[0])))(x[:, 0])
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(model.predict)))(x[:, 0])
     assert_allclose(values, with_ones(np.c_[x, x**2]) @ theta, rtol=1e-5)
     assert_allclose(slopes, theta[1] + 2 * theta[2] * x[:, 0], atol=1e-5)
+    x, y = problem()
+    assert_allclose(jax.vmap(lj.fit(x, y).predict)(x), with_ones(x) @ lstsq(x, y), atol=1e-5)
     x, y = problem(targets=2)
     model, matrix = lj.fit(x, y), sparse.BCOO.from_scipy_sparse(scipy.sparse.coo_array(x))
     assert_allclose(jax.jit(model.predict)(matrix), with_ones(x) @ lstsq(x, y), atol=1e-5)

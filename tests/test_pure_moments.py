@@ -143,3 +143,22 @@ def test_derivatives_through_an_online_fit(x64):
 def test_what_moments_cannot_do_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(lj.moments(X, Y))
+
+
+@pytest.mark.parametrize("third", [0 * X[:, 0], X[:, 0]], ids=["dead", "repeated"])
+@pytest.mark.parametrize("l1", [0, 1e-9])
+def test_a_ridge_from_moments_responds_to_a_redundant_column(third, l1, x64):
+    x, change = np.c_[X[:, :2], third], np.random.default_rng(0).normal(size=X.shape)
+    derivative = jax.jvp(lambda x: lj.solve(lj.moments(x, Y), l2=0.1, l1=l1), [x], [change])[1]
+    above, below = (lstsq(x + step * change, Y, l2=0.1) for step in (1e-6, -1e-6))
+    if not l1 or third.any():
+        assert_allclose(derivative, (above - below) / 2e-6, atol=1e-6)
+    else:
+        assert derivative[3] == 0  # under l1 a slope of 0 stays there
+
+
+def test_what_moments_cannot_do_is_said():
+    with pytest.raises(ValueError, match="needs rows"):
+        lj.cost(np.zeros(4), lj.moments(X, Y), Y)
+    with pytest.raises(ValueError, match=r"empty_moments\(features, targets\)"):
+        lj.empty_moments(3) + lj.moments(X, np.c_[Y, Y])

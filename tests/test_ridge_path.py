@@ -84,3 +84,10 @@ def test_what_cannot_be_known_is_nan(x64):
 def test_bad_penalties_are_refused(l2s):
     with pytest.raises(ValueError, match="l2s must be a list"):
         lj.ridge_path(*problem(), l2s)
+
+
+def test_a_far_out_row_does_not_rule_out_the_small_penalties():
+    x, y = problem(200, 4)
+    x[:, 0], l2s = 1e4 * (np.arange(200) == 0), np.array([1e-3, 1e-1, 10, 1e3])
+    errors = refitted(x, y[:, None], np.ones(200), l2s)[1]
+    assert lj.ridge_path(x, y, l2s).best_l2 == pytest.approx(l2s[errors.argmin()])

@@ -84,3 +84,16 @@ def test_moments_merge_however_the_rows_are_cut(cuts, offset):
     assert_allclose(merged.covariance, expected[:3], atol=1e-13)
     assert_allclose(merged.y_variance, expected[3, 3])
     assert merged.rows == 60
+
+
+@pytest.mark.parametrize("scaling", ["standard", "whiten"])
+def test_padding_of_nan_leaves_a_scaler_differentiable(scaling):
+    x, y = problem(20)
+    weights = np.arange(20.0) < 15
+
+    def slope(x, y, weights):
+        scaled = lj.fit_scaler(x, scaling, weights=weights).transform(x)
+        return lj.solve(scaled, y, weights=weights, l2=0.1)[1]
+
+    padded = jax.grad(slope)(np.where(weights[:, None], x, np.nan), y, 1.0 * weights)
+    assert_allclose(padded[:15], jax.grad(slope)(x[:15], y[:15], None), atol=1e-4)

@@ -162,3 +162,10 @@ def test_wide_data_of_any_rank_with_an_offset():
     for gap in 0, 1e-3:  # too near for Cholesky to tell, and too far for rounding
         x[3] = x[2] + gap * x[0, ::-1]
         assert_allclose(lj.solve(1.7e4 + x, y)[1:], shortest(x, y)[1:], rtol=0.01)
+
+
+@pytest.mark.parametrize("shape", [(12, 3), (4, 9)])
+def test_a_task_that_is_all_padding_gives_zeros_and_no_gradient(shape):
+    x, y = problem(*shape)
+    value, gradient = jax.jit(jax.value_and_grad(lambda x, w: solve(x, y, w, 0.1).sum()))(x, 0 * y)
+    assert value == 0 and not gradient.any()

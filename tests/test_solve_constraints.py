@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import lsq_linear
+from scipy.optimize import linprog, lsq_linear
 from sklearn.linear_model import ElasticNet
 
 import linreg_jax as lj
@@ -101,3 +101,11 @@ def test_no_intercept_and_the_rank(shape):
 def test_arguments_that_would_give_a_wrong_answer_are_refused(function, keywords, message):
     with pytest.raises(ValueError, match=message):
         function(np.eye(3, 2), np.ones(3), **keywords)
+
+
+def test_a_weak_lasso_on_wide_rows_reaches_its_minimum_in_float32():
+    x, y = (each.astype(np.float32).astype(float) for each in problem(30, 100))
+    x = x - x.mean(axis=0)
+    # As l1 falls, the lasso tends to the exact fit whose slopes have the least sum of sizes.
+    least = linprog(np.ones(200), A_eq=np.c_[x, -x], b_eq=y - y.mean()).fun
+    assert abs(lj.solve(x, y, l1=1e-5)[1:]).sum() == pytest.approx(least, rel=1e-3)

@@ -25,21 +25,23 @@ _DAMPING = 16
 _SETTLED = 4
 """The search ends once no gradient is more than this many times its rounding."""
 _OPTIMAL = 64
+_FINEST = 1e-4
+_MAX_STRETCH = 1e4
+"""Damping shortens a step along a flat direction, and so it is stretched to the minimum of J."""
 _CORNERS_PASSED = np.array([0, 1, 2, 3, 5, 8, 12, 20, 32, 64, 128, 512, 4096])
 """A step is tried as far as each of these corners on its way."""
 
 
 def constrained_slopes(rows: Centred, penalty: Penalty) -> tuple[Array, Array]:
     """Find the slopes, and tell whether those of every target meet the optimality conditions."""
-    x, y, shares = rows[:3]
-    (m, n), fixed = x.shape, stop_gradient(rows)
+    (m, n), k, fixed = rows.x.shape, rows.y.shape[1], stop_gradient(rows)
     a, b = jnp.sqrt(fixed.shares) * fixed.x, jnp.sqrt(fixed.shares) * fixed.y
     a *= varies(fixed.x_mean, jnp.linalg.norm(a, axis=0)).astype(a.dtype)[None]
     a, b = reduced(a, b) if m > n else (a, b)
 
     def of_target(target: tuple[Array, Array, Penalty]) -> tuple[Array, Array]:
-        y, b, penalty = target
-        problem = _Problem(a, b, stop_gradient(penalty))
+        place, b, penalty = target
+        own, problem = rows.of_target(place), _Problem(a, b, stop_gradient(penalty))
         slopes = problem.search()
         free, held = problem.penalty.is_free(slopes), jnp.zeros_like(slopes)
         for bound in penalty.bounds or ():
@@ -47,23 +49,23 @@ def constrained_slopes(rows: Centred, penalty: Penalty) -> tuple[Array, Array]:
         tilt = 0 if penalty.l1 is None else penalty.l1 * jnp.sign(slopes)
 
         def gradient(unknowns: Array, one: AnyArray) -> Array:
-            errors = shares[:, 0] * (product(x, jnp.where(free, unknowns, one * held)) - one * y)
-            return jnp.where(
-                free, product(errors, x) + penalty.l2 * unknowns + one * tilt, unknowns
-            )
+            of_rows = own.gradient(jnp.where(free, unknowns, one * held)[:, None], one)[:, 0]
+            return jnp.where(free, of_rows + penalty.l2 * unknowns + one * tilt, unknowns)
 
         inverse = refined(problem.inverse_hessian(free), rounds=2)
         unknowns = root_of(gradient, jnp.where(free, slopes, 0), inverse)
-        return jnp.where(free, unknowns, held), problem.excess(slopes).max(initial=0) <= _OPTIMAL
+        return jnp.where(free, unknowns, held), problem.is_optimal(slopes)
 
-    by_target = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (n, y.shape[1])).T, penalty)
-    slopes, converged = jax.lax.map(of_target, (y.T, b.T, by_target))
+    by_target = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (n, k)).T, penalty)
+    slopes, converged = jax.lax.map(of_target, (jnp.arange(k), b.T, by_target))
     return slopes.T, converged.all()
 
 
 class _Search(NamedTuple):
     steps: Array
     slopes: Array
+    errors: Array
+    """a·slopes − b, updated by each step. Found afresh, its rounding would drown a small l1."""
     leaving: Array
     """The slopes at corners that the next step may move."""
     stalls: Array
@@ -81,15 +83,24 @@ class _Problem(NamedTuple):
     def curvatures(self) -> Array:
         return jnp.sum(self.a**2, axis=0) + self.penalty.l2
 
-    def gradient(self, slopes: Array) -> Array:
-        return product(product(self.a, slopes) - self.b, self.a) + self.penalty.l2 * slopes
+    def gradient(self, slopes: Array, errors: Array) -> Array:
+        """Give the least subgradient."""
+        smooth = product(errors, self.a) + self.penalty.l2 * slopes
+        return self.penalty.least_subgradient(slopes, smooth)
 
-    def excess(self, slopes: Array) -> Array:
-        """Give how far each slope is from its optimality condition, in units of rounding."""
+    def excess(self, slopes: Array, errors: Array, share: float = _FINEST) -> Array:
+        """Give how far each slope is from its optimality condition, in units of rounding.
+
+        That is the rounding of the errors, and a share of that of the terms in them.
+        """
         limits, sizes = jnp.finfo(slopes.dtype), jnp.sqrt(self.curvatures)
-        scale = jnp.linalg.norm(self.b) + jnp.linalg.norm(sizes * slopes)
-        gradient = self.penalty.least_subgradient(slopes, self.gradient(slopes))
-        return jnp.abs(gradient) / (limits.eps * sizes * scale + limits.tiny)
+        terms = jnp.linalg.norm(self.b) + jnp.linalg.norm(sizes * slopes)
+        scale = jnp.sqrt(jnp.sum(errors**2) + jnp.sum(self.penalty.l2 * slopes**2)) + share * terms
+        return jnp.abs(self.gradient(slopes, errors)) / (limits.eps * sizes * scale + limits.tiny)
+
+    def is_optimal(self, slopes: Array) -> Array:
+        errors = product(self.a, slopes) - self.b
+        return self.excess(slopes, errors, share=1).max(initial=0) <= _OPTIMAL
 
     def inverse_hessian(self, free: Array) -> Map:
         """Invert the damped Hessian of the free slopes, and leave the others as they are."""
@@ -109,18 +120,19 @@ class _Problem(NamedTuple):
 
         def goes_on(state: _Search) -> Array:
             # One more step after the conditions hold gives ill-conditioned slopes their digits.
-            excess = self.excess(state.slopes).max(initial=0)
+            excess = self.excess(state.slopes, state.errors).max(initial=0)
             unsettled = (excess > _SETTLED) | ((excess > 0) & (state.stalls == 0))
             return unsettled & (state.stalls < 100) & (state.steps < _most_steps(self.a))
 
         count = jnp.zeros_like(start, jnp.int32, shape=())
-        first = _Search(count, start, self.most_pulled(start), count)
+        errors = product(self.a, start) - self.b
+        first = _Search(count, start, errors, self.most_pulled(start, errors), count)
         return jax.lax.while_loop(goes_on, self.step, first).slopes
 
-    def most_pulled(self, slopes: Array) -> Array:
+    def most_pulled(self, slopes: Array, errors: Array) -> Array:
         """Choose slopes to leave their corners. Wide rows can determine only so many."""
         (m, n), is_free = self.a.shape, self.penalty.is_free(slopes)
-        excess = jnp.where(is_free, 0, self.excess(slopes))
+        excess = jnp.where(is_free, 0, self.excess(slopes, errors))
         if m >= n:
             return excess > _SETTLED
         free = jnp.sum(is_free)
@@ -129,11 +141,12 @@ class _Problem(NamedTuple):
         return (excess > _SETTLED) & (jnp.argsort(jnp.argsort(-excess)) < room)
 
     def step(self, state: _Search) -> _Search:
-        slopes, gradient = state.slopes, self.gradient(state.slopes)
-        gradient = self.penalty.least_subgradient(slopes, gradient)
+        slopes, gradient = state.slopes, self.gradient(state.slopes, state.errors)
         low, high, _ = self.penalty.face(slopes, -gradient)
         free = self.penalty.is_free(slopes) | state.leaving
         direction = -self.inverse_hessian(free)(jnp.where(free, gradient, 0))
+        bend = jnp.sum(product(self.a, direction) ** 2) + product(direction**2, self.penalty.l2)
+        direction *= jnp.clip(jnp.nan_to_num(-product(direction, gradient) / bend), 1, _MAX_STRETCH)
         edge = jnp.where(direction > 0, high, low)
         reach = jnp.where(direction == 0, jnp.inf, (edge - slopes) / direction)
 
@@ -141,22 +154,18 @@ class _Problem(NamedTuple):
         ahead = jnp.sort(jnp.where(reach > 0, reach, jnp.inf))
         ahead = ahead[_CORNERS_PASSED[len(ahead) > _CORNERS_PASSED]]
         lengths = jnp.minimum(jnp.append(jnp.append(reach.min(), ahead), 1), 1)[:, None]
-        tried = jnp.where(
-            lengths < reach[None], slopes[None] + lengths * direction[None], edge[None]
-        )
-        tried = jnp.clip(tried, low[None], high[None])
-        moves = tried - slopes[None]
-        squares = jnp.sum(product(moves, self.a.T) ** 2, axis=1) + product(
-            moves**2, self.penalty.l2
-        )
+        moves = jnp.minimum(lengths, reach[None]) * direction[None]
+        effects = product(moves, self.a.T)
+        squares = jnp.sum(effects**2, axis=1) + product(moves**2, self.penalty.l2)
         changes = product(moves, gradient) + squares / 2
         best = jnp.argmin(changes.at[0].min(0))
-        after, is_whole = tried[best], reach.min() >= 1
+        after = jnp.where(lengths[best] < reach, jnp.clip(slopes + moves[best], low, high), edge)
+        errors, is_whole = state.errors + effects[best], reach.min() >= 1
 
         still_leaving = state.leaving & (reach > 0) & (lengths[best, 0] == 0)
-        leaving = jnp.where(is_whole, self.most_pulled(after), still_leaving)
+        leaving = jnp.where(is_whole, self.most_pulled(after, errors), still_leaving)
         stalls = jnp.where(is_whole & ~state.leaving.any(), state.stalls + 1, 0)
-        return _Search(state.steps + 1, after, leaving, stalls)
+        return _Search(state.steps + 1, after, errors, leaving, stalls)
 
 
 def _most_steps(a: Array) -> int:

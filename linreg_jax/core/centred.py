@@ -31,6 +31,20 @@ class Centred(NamedTuple):
     """Whether centring has taken one direction out of these rows."""
     observations: Array
     """How many of the real rows count."""
+    remainder: tuple[Array, Array] | None = None
+    """The covariances of x with x and with y that the rows lack: zeros, but with derivatives."""
+
+    def of_target(self, target: AnyArray) -> "Centred":
+        remainder = self.remainder and (self.remainder[0], self.remainder[1][:, target, None])
+        y, y_mean = self.y[:, target, None], self.y_mean[target, None]
+        return self._replace(y=y, y_mean=y_mean, remainder=remainder)
+
+    def gradient(self, slopes: Array, one: AnyArray) -> Array:
+        """Give ∇J without the penalty, for y times `one`."""
+        gradient = product(self.x.T, self.shares * (product(self.x, slopes) - one * self.y))
+        if self.remainder is None:
+            return gradient
+        return gradient + product(self.remainder[0], slopes) - one * self.remainder[1]
 
     def theta(self, slopes: Array) -> Array:
         return jnp.concatenate([(self.y_mean - product(self.x_mean, slopes))[None], slopes])
@@ -51,17 +65,24 @@ class Parts(NamedTuple):
     def centred(self, intercept: bool) -> Centred:
         x, x_mean = _centre(self.x, self.weights, intercept)
         y, y_mean = _centre(self.y, self.weights, intercept)
-        shares = jnp.ones(len(x), x.dtype) if self.weights is None else self.weights
-        shares = (shares / jnp.sum(shares))[:, None]
-        return Centred(
-            x, y, shares, x_mean, y_mean, jnp.array(intercept), jnp.count_nonzero(shares)
-        )
+        weights = jnp.ones(len(x), x.dtype) if self.weights is None else self.weights
+        shares = (_not_all_zero(weights) / jnp.sum(_not_all_zero(weights)))[:, None]
+        count = jnp.count_nonzero(weights)
+        return Centred(x, y, shares, x_mean, y_mean, jnp.array(intercept), count)
+
+
+def _not_all_zero(weights: Array) -> Array:
+    """Where no row counts, one row of zeros does, so that θ is 0 and has finite derivatives."""
+    return jnp.where(weights.any() | (jnp.arange(len(weights)) > 0), weights, 1)
 
 
 def _centre(parts: list[Array], weights: Array | None, intercept: bool) -> tuple[Array, Array]:
+    if weights is not None:
+        parts = [jnp.where(weights.any(), part, 0) for part in parts]
     high, *lows = (blank_absent(Rows(part, part, weights)).x for part in parts)
     if not intercept:
         return high, jnp.zeros(high.shape[1], high.dtype)
+    weights = None if weights is None else _not_all_zero(weights)
     deviations, offset = centre(high, weights)
     for low in lows:
         rest = mean(low, weights)
@@ -112,10 +133,14 @@ class Covariances(NamedTuple):
         # Only rounding lies below the diagonal, or in a constant's column, but derivatives do too.
         is_noise = jnp.tri(n, root.shape[1], -1, bool).at[:, :n].max(~varying[None])
         root -= stop_gradient(jnp.where(is_noise, root, 0))
+        # A redundant or constant column has no row, yet under a ridge a change to it counts.
+        left = covariance - product(root[:, :n].T, root)
+        left = jnp.where(kept[:, None], 0, left - stop_gradient(left))
         if not intercept:
             root, means = jnp.concatenate([root, means[None]]), 0 * means
         x, y, shares = root[:, :n], root[:, n:], jnp.ones_like(root[:, :1])
-        return Centred(x, y, shares, means[:n], means[n:], jnp.array(False), self.observations)
+        remainder, count = (jnp.where(kept[None], 0, left[:, :n]), left[:, n:]), self.observations
+        return Centred(x, y, shares, means[:n], means[n:], jnp.array(False), count, remainder)
 
 
 def _among(kept: Array, correlation: Array) -> Array:

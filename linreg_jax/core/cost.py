@@ -24,6 +24,7 @@ from linreg_jax.core.arrays import (
 )
 from linreg_jax.core.entry import pure, pure_by_row
 from linreg_jax.core.losses import Huber, Loss, squared_error
+from linreg_jax.core.moments import Moments
 
 
 @pure_by_row
@@ -142,6 +143,10 @@ def checked(
     theta: ArrayLike, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None
 ) -> tuple[Array, Rows]:
     """Bring θ to the shape (n + 1, k), and the rows to its dtype."""
+    if isinstance(x, Moments):
+        raise ValueError(
+            "This needs rows. Of the pure functions, solve, descend and sweep take moments."
+        )
     dtype = float_dtype(theta, x := as_features(x), y)
     rows, targets = as_rows(x, y, weights)
     columns = theta_columns(as_float(theta, dtype, "theta"), (rows.x.shape[1] + 1, *targets))

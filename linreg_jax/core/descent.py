@@ -34,7 +34,7 @@ from linreg_jax.core.runs import Run, Sweep, Task, as_run, as_sweep, take_steps
 def descend(
     x: ArrayLike | Moments,
     y: ArrayLike | None = None,
-    alpha: ArrayLike = 0.01,
+    alpha: ArrayLike | None = None,
     steps: int = 1000,
     *,
     theta: ArrayLike | None = None,
@@ -54,6 +54,7 @@ def descend(
     """Repeat θ := θ − α·∇J(θ), from `theta` or from 0. Nothing is scaled.
 
     `resume` goes on from an earlier run, with its optimiser's state and its place in the batches.
+    By default α is that run's, or else 0.01.
     With `epsilon` the run stops once J falls by less than that in one step, converged or not.
     `bounds` is (lower, upper) for the slopes, and `intercept=False` holds θ₀ at 0.
     Moments may stand for x and y.
@@ -70,6 +71,7 @@ def descend(
             "A schedule goes in the optimiser: optimizer=lambda α: optax.sgd(schedule)."
         )
     theta = theta if resume is None else resume.theta
+    alpha = getattr(resume, "alpha", 0.01) if alpha is None else alpha
     method = _method(optimizer, batch_size, key, epsilon)
     task, shape = _task(x, y, weights, theta, (l2, l1, bounds), loss, intercept, method, steps)
     alpha = as_array(alpha, "alpha")

@@ -189,6 +189,11 @@ def merge(parts: Sequence[Moments]) -> Moments:
 
 
 def _check_alike(parts: Sequence[Moments]) -> None:
+    if len(counts := sorted({part.y_squares.shape[-1] for part in parts})) > 1:
+        raise ValueError(
+            f"Moments of {counts[0]} and of {counts[-1]} targets cannot merge. For several "
+            "targets, start a sum from empty_moments(features, targets)."
+        )
     if any(p.design != parts[0].design or p.sums.shape != parts[0].sums.shape for p in parts):
         raise ValueError(
             "These moments have different columns, levels or centres, and cannot merge. "

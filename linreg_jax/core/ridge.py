@@ -87,31 +87,43 @@ def _ridge_path(parts: Parts, l2s: Array, intercept: bool, shape: tuple[int, ...
         basis, to_slopes = spectrum.images, spectrum.vectors
     projections = product(basis.T, b)
 
-    def at(l2: Array) -> tuple[Array, Array]:
+    def freedoms(l2: Array) -> tuple[Array, Array]:
+        """Give 1 − leverage, but for λ in the rows' space, and mark where it is not rounding."""
+        diagonal = jnp.sum(basis.T * spectrum.solve(l2, basis.T), axis=0)[:, None]
+        if wide:
+            return diagonal, (diagonal > 0) & spectrum.counts(l2).all()
+        return (freedom := 1 - taken**2 - diagonal), freedom > 16 * eps
+
+    # Rounding can hide a far-out row's error under a small ridge, which is no reason to shun that.
+    is_judged = present
+    if not wide:
+        is_judged &= freedoms(stop_gradient(jnp.where(l2s > 0, l2s, l2s.max()).min()))[1]
+        is_judged = jnp.where(is_judged.any() & l2s.any(), is_judged, present)
+
+    def at(l2: Array) -> tuple[Array, Array, Array]:
         coordinates = spectrum.solve(l2, projections, refinements=1)
         fitted, slopes = product(basis, coordinates), product(to_slopes, coordinates)
-        diagonal = jnp.sum(basis.T * spectrum.solve(l2, basis.T), axis=0)[:, None]
-        # Left out, a row's residual grows by 1/(1 − leverage). In the rows' space λ cancels.
         if wide:
             unsolved = b - product(a, slopes) - l2 * fitted  # the rounding of large columns
             slopes += stop_gradient(
                 product(to_slopes, spectrum.solve(l2, product(basis.T, unsolved)))
             )
-            residuals, freedom = fitted, diagonal
-            is_known = (freedom > 0) & spectrum.counts(l2).all()
-        else:
-            residuals, freedom = b - fitted, 1 - taken**2 - diagonal
-            is_known = freedom > 16 * eps
+        # Left out, a row's residual grows by 1/(1 − leverage). In the rows' space λ cancels.
+        residuals, (freedom, is_known) = fitted if wide else b - fitted, freedoms(l2)
         growth = jnp.where(present & is_known, 1 / jnp.where(present & is_known, freedom, 1), 0)
-        errors = jnp.sum((growth * residuals) ** 2, axis=0)
-        errors = jnp.where((is_known | ~present).all() & (rows.observations > 1), errors, jnp.nan)
-        return slopes, errors
+        squares = (growth * residuals) ** 2
 
-    slopes, errors = jax.lax.map(at, l2s)
+        def total(counted: Array, needed: Array) -> Array:
+            is_whole = (is_known | ~needed).all() & (rows.observations > 1)
+            return jnp.where(is_whole, jnp.sum(squares, axis=0, where=counted), jnp.nan)
+
+        return slopes, total(present, present), total(is_judged, is_judged | (present & (l2 == 0)))
+
+    slopes, errors, scores = jax.lax.map(at, l2s)
     is_optimal = _are_optimal(*stop_gradient((a, b, l2s, slopes)))[:, None]
     thetas = jnp.where(is_optimal[:, None], jax.vmap(rows.theta)(slopes), jnp.nan)
-    errors = jnp.where(is_optimal, errors, jnp.nan)
-    best = jnp.nanargmin(errors, axis=0)  # or −1, if no error is known
+    errors, scores = (jnp.where(is_optimal, each, jnp.nan) for each in (errors, scores))
+    best = jnp.nanargmin(scores, axis=0)  # or −1, if no error is known
     best_l2 = jnp.where(best < 0, jnp.nan, l2s[best])[None]
     best_theta = jnp.take_along_axis(thetas, best[None, None], axis=0)[0]
     return RidgePath(

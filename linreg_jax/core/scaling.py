@@ -40,8 +40,13 @@ class Scaler(NamedTuple):
         """Scale the rows of x."""
         x = as_float(x, self.shift.dtype, "x")
         require_shape(as_columns(x), (None, len(self.shift)), "x needs the scaler's columns.")
-        scaled = (as_columns(x) - self.shift[None]) / self.scale[None]
-        return (scaled if self.mixing is None else product(scaled, self.mixing)).reshape(x.shape)
+        # NaN is put back last, or a row of weight 0 would spoil the scaler's derivatives.
+        is_finite = jnp.isfinite(columns := as_columns(x))
+        scaled = (jnp.where(is_finite, columns, 0) - self.shift[None]) / self.scale[None]
+        if self.mixing is None:
+            return jnp.where(is_finite, scaled, columns).reshape(x.shape)
+        is_finite = is_finite.all(axis=1, keepdims=True)
+        return jnp.where(is_finite, product(scaled, self.mixing), jnp.nan).reshape(x.shape)
 
     @pure
     def unscale(self, theta: ArrayLike) -> Array:

@@ -168,11 +168,10 @@ def _by_penalty(
     if l2 is None or l2.shape[1] == 1:
         return slopes_of(rows, None if l2 is None else l2[:, 0])
 
-    def of_target(target: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        y, y_mean, l2 = target
-        return slopes_of(rows._replace(y=y[:, None], y_mean=y_mean[None]), l2)
+    def of_target(target: Array) -> tuple[Array, Array]:
+        return slopes_of(rows.of_target(target), l2[:, target])
 
-    slopes, suspects = jax.lax.map(of_target, (rows.y.T, rows.y_mean, l2.T))
+    slopes, suspects = jax.lax.map(of_target, jnp.arange(l2.shape[1]))
     return slopes[:, :, 0].T, suspects.any()
 
 

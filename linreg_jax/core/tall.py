@@ -22,14 +22,13 @@ def tall_slopes(
 
     Only then is `input_eps` called. Without it, such columns spoil the slopes.
     """
-    x, y, shares = rows[:3]
+    x = rows.x
     inverse, target, suspect = _triangularise(*stop_gradient((rows, l2)), input_eps)
     kept = (jnp.diagonal(inverse) != 0)[:, None]
     penalty = jnp.broadcast_to(jnp.zeros((), x.dtype) if l2 is None else l2, x.shape[1:])
 
     def gradient(slopes: Array, one: AnyArray) -> Array:
-        errors = shares * (product(x, slopes) - one * y)
-        return jnp.where(kept, product(x.T, errors) + penalty[:, None] * slopes, slopes)
+        return jnp.where(kept, rows.gradient(slopes, one) + penalty[:, None] * slopes, slopes)
 
     def inverse_hessian(_: object, vector: Array) -> Array:
         return jnp.where(kept, product(inverse, product(inverse.T, vector)), vector)

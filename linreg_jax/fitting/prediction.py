@@ -26,18 +26,23 @@ class Predictions(NamedTuple):
 
 class Predictor(TablePredictor):
     def all(self, data: Data, reading: Reading | None) -> np.ndarray:
+        if hasattr(data, "iloc") and data.ndim == 1:  # a row of a frame has the columns' names
+            names = [c.source for c in self.design.schema.with_roles((), None).columns]
+            data = dict(data) if set(names) <= set(data.index) else data
         if table_parts(data) is None:
             return self.of_rows(self.checked(data))
         return np.concatenate([self._empty(0), *self.batches(data, reading)], axis=1)
 
     def traced(self, x: Any) -> Any:
-        """Give the mean, of shape (rows, targets), in x's dtype. One row may come as a vector."""
+        """Give the mean, of shape (rows, targets), in x's dtype, or (targets,) for a vector."""
         basis, dtype = self.design.basis, float_dtype(x)
         if self.uncertainty or self.design.schema.absorbed:
             raise ValueError("Intervals and absorbed effects need the host. Predict outside jit.")
         n = basis.terms.features
         if x.ndim < 2 and not is_sparse_matrix(x):
-            x = x.reshape(-1, 1) if n == 1 else x.reshape(1, -1)
+            if x.ndim == 0 or n > 1:  # as under vmap, where an axis of 1 would broadcast with y
+                return self.traced(x.reshape(1, -1))[0]
+            x = x[:, None]
         if x.shape[1:] != (n,):
             raise ValueError(f"x has the shape {x.shape}, but the model has {n} features.")
         if basis.terms.degree > 1:

@@ -234,3 +234,15 @@ def test_dates_are_the_same_levels_in_a_frame_and_in_its_file(unit, write):
 def test_a_product_cannot_be_absorbed_and_the_message_says_what_can(product):
     with pytest.raises(ValueError, match="is a product. Add a column that joins their labels"):
         lj.fit(panel(), "y", absorb=[product])
+
+
+@pytest.mark.parametrize("absorb", [["firm", "year"], ["firm"]])
+def test_an_event_study_is_measured_against_its_baseline(absorb):
+    table = pd.DataFrame([(f, y) for f in range(8) for y in range(2018, 2023)])
+    table = table.set_axis(["firm", "year"], axis=1).eval("treated = 1 * (firm < 3)")
+    table["y"] = table.eval("sin(firm) + year / 7 + treated * (5 * (year > 2020) + (year < 2019))")
+    features = ["treated*year", *{"year"}.difference(absorb)]
+    model = lj.fit(table, "y", features=features, absorb=absorb, baseline={"year": 2019})
+    slopes = dict(zip(model.names, model.theta, strict=True))
+    effects = [slopes.get(f"treated*(year={year})", 0) for year in range(2018, 2023)]
+    assert_allclose(effects, [1, 0, 0, 5, 5], atol=1e-9)

@@ -112,3 +112,24 @@ def test_scores_on_other_rows():
     assert np.flatnonzero(np.isfinite(model.influence(new)["cooks"])).tolist() == list(used.index)
     with pytest.raises(ValueError, match="do not match the table's 60 rows"):
         model.evaluate(new, new["wage"][:50])
+
+
+def test_influence_needs_the_weights_that_the_model_had():
+    table = wages()
+    x, y, weights = design(table), table["wage"].to_numpy(), table["w"].to_numpy()
+    model, scaled = lj.fit(x[:, 1:], y, weights=weights), np.sqrt(weights)[:, None] * x
+    with pytest.raises(ValueError, match="fitted with weights"):
+        model.influence(x[:, 1:], y)
+    leverage = np.diag(scaled @ np.linalg.pinv(scaled))
+    assert_allclose(model.influence(x[:, 1:], y, weights=weights)["leverage"], leverage)
+    assert np.isnan(model.sample(x[:, 1:], y).residuals.leverage).all()
+    drawn = model.sample(x[:, 1:], y, weights=weights).residuals.leverage
+    assert_allclose(np.sort(drawn.ravel()), np.sort(leverage))
+
+
+def test_one_row_is_predicted_from_a_dict_or_a_row_of_the_frame():
+    table = wages().drop(columns="w")
+    model, x = lj.fit(table, "wage"), design(table)
+    expected = x[3:4] @ sm.OLS(table["wage"], x).fit().params
+    assert_allclose(model.predict(table.iloc[3]), expected)
+    assert_allclose(model.predict(table.iloc[3].to_dict()), expected)

@@ -336,3 +336,8 @@ def test_a_table_to_take_away_a_score_and_ids_carried_through(cli, write, tmp_pa
     assert list(written["ID"][:5]) == ["007", "'=1+1", *ids[2:]]
     assert list(written["code"]) == list(table["code"])
     assert_allclose(written["prediction"], model.theta[0] + model.theta[1] * X[:, 0])
+
+
+def test_a_second_value_never_replaces_the_first(cli, write):
+    code, _, errors = cli("cross-validate", write(TABLE), "--target", "y", "--l2", 1, "--l2", 2)
+    assert code and "--l2 is given 2 times. Put commas" in errors

@@ -198,3 +198,25 @@ def test_dates_that_all_fail_in_the_given_order_are_named():
     table = {"t": ["13/01/2024", "14/01/2024", "15/01/2024"], "y": [0, 1, 3]}
     with pytest.raises(ValueError, match='row 1: "13/01/2024" in column "t" is not a date'):
         lj.fit(table, "y", features="t", reading=lj.Reading(dates="mdy"))
+
+
+def test_columns_that_weigh_or_group_the_rows_are_noted_as_left_out():
+    table = BASE.assign(size=np.arange(1, 121) % 7 + 1, firm=np.arange(120) % 9)
+    model = lj.fit(table, "y", weights="1/size", cluster="firm")
+    assert model.names[1:] == ["a", "b"] and 'Left out "size", "firm"' in notes(model)
+
+
+def test_no_features_never_means_all_of_them():
+    with pytest.raises(ValueError, match="features is empty"):
+        lj.fit(BASE, "y", features=[])
+
+
+def test_a_sum_as_the_only_feature_is_pointed_out():
+    assert "The only feature is the sum" in notes(lj.fit(BASE, "y", features="a + b"))
+    assert "sum" not in notes(lj.fit(BASE, "y", features=["a + b", "a"]))
+
+
+@pytest.mark.parametrize("date", ["2023-06-01", "2023-6-1", "2023/06/01", "2023/6/1"])
+def test_a_date_in_a_comparison_is_never_arithmetic(date):
+    model = lj.fit(BASE.assign(day=DAYS), "y", features=[f"day >= {date}"])
+    assert_allclose(model.theta, lstsq((DAYS >= "2023-06-01")[:, None] * 1.0, Y))

@@ -90,3 +90,10 @@ def test_a_competition_in_two_commands(write, tmp_path):
     assert_allclose(pd.read_csv(io.StringIO(result.stdout))["prediction"], rows @ THETA)
     assert '1 row in which "pool" has a level that was not fitted' in result.stderr
     assert 'had none in the fit: "rooms" in 1' in result.stderr
+
+
+def test_most_rows_may_lack_the_target():
+    table = HOUSES[["rooms", "price"]].assign(price=HOUSES["price"][:20])
+    assert_allclose(lj.fit(table, "price").theta, lstsq(X[:20, 3:4], HOUSES["price"][:20]))
+    with pytest.raises(ValueError, match="over half"):
+        lj.fit(table.assign(lot=LOT[15:]), "price")

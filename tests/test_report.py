@@ -192,3 +192,12 @@ def test_a_page_of_wide_sparse_columns():
     assert_allclose(np.polyfit(grid, fitted, 1)[0], model.theta[77_777])
     html = page(model, model.sample(x, y))
     assert len(html) < 1_000_000 and "largest 30 of 100,000" in html
+
+
+def test_errors_answer_serial_correlation_only_if_they_allow_for_it():
+    y = LINE + signal.lfilter([1], [1, -0.8], NOISE)
+    assert "follow one another" in doubts(X, y, lags=1)
+    assert "follow one another" not in doubts(X, y, lags=30)
+    model = lj.fit(X, LINE + signal.lfilter([1], [1, 0.6], NOISE))
+    found = checks(model, model.sample(X, LINE + signal.lfilter([1], [1, 0.6], NOISE)))
+    assert "The residuals alternate." in [check.finding for check in found]

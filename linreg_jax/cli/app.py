@@ -3,16 +3,31 @@
 import io
 import shlex
 import sys
+from collections import Counter
 from importlib import resources
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from linreg_jax import __version__
 from linreg_jax.cli import console, options, runtime
 from linreg_jax.cli.options import ColumnOptions, ReadingOptions, SolverOptions, with_groups
 from linreg_jax.data.messages import for_command_line
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a second value for an option that takes one. It would replace the first."""
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for parameter, count in Counter(given).items():
+            if count > 1 and not (parameter.multiple or getattr(parameter, "is_flag", False)):
+                is_list = "A,B" in (parameter.metavar or "")
+                advice = "Put commas between its values." if is_list else "It takes one value."
+                raise ValueError(f"{parameter.opts[0]} is given {count} times. {advice}")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Linear regression by gradient descent, with no tuning.",
@@ -60,7 +75,7 @@ def demo() -> None:
         app(["fit", *arguments])
 
 
-@app.command()
+@app.command(cls=_Command)
 @with_groups
 def fit(
     files: options.Files,
@@ -107,7 +122,7 @@ def fit(
         fitting.fit_groups(files, columns.y, by, keywords, level, table, json)
 
 
-@app.command()
+@app.command(cls=_Command)
 @with_groups
 def sweep(
     files: options.Files,
@@ -136,7 +151,7 @@ def sweep(
     sweeping.sweep(files, columns.y, data, descent, plot, json)
 
 
-@app.command("cross-validate")
+@app.command("cross-validate", cls=_Command)
 @with_groups
 def cross_validate(
     files: options.Files,
@@ -177,7 +192,7 @@ def cross_validate(
     fitting.cross_validate(files, columns.y, keywords, plot, json)
 
 
-@app.command()
+@app.command(cls=_Command)
 @with_groups
 def predict(
     model: Annotated[str, Argument(help="A model from fit --save.")],
@@ -206,7 +221,7 @@ def predict(
     predicting.predict(model, files, reading.reading(), kind, level, kept, output)
 
 
-@app.command()
+@app.command(cls=_Command)
 @with_groups
 def evaluate(
     model: Annotated[str, Argument(help="A model from fit --save.")],

@@ -222,7 +222,7 @@ def _evaluate(
         inputs = (f"{n} is {values[n][index]:g}" for n in expression.columns if n not in levels)
         raise ValueError(
             f"{batch.place(np.flatnonzero(rows)[index])}: {quoted(expression.name)} is "
-            f"{result[index]} where {', '.join(inputs)}. Change the expression, or pass that "
-            f"value to {option('na')}."
+            f"{result[index]} where {', '.join(inputs)}. Change the expression, or remove such "
+            f"rows. If that value means missing in every column, pass it to {option('na')}."
         )
     return result

@@ -4,6 +4,7 @@ Python's parser only gives the tree. Nothing is run as Python.
 """
 
 import ast
+import datetime
 import functools
 import itertools
 import operator
@@ -43,7 +44,8 @@ _COMPARISONS: dict[type, np.ufunc] = {
     ast.NotEq: np.not_equal,
 }
 BACKTICKED = r"`(?:[^`]|``)+`"
-_DATE = r"(?<![\w.])\d{4}-\d\d-\d\d(?![\w.])"
+# With slashes a date could be a quotient, unless it is compared with something.
+_DATE = r"(?<![\w.])\d{4}-\d\d?-\d\d?(?![\w.])|(?<=[<>=]) ?\d{4}/\d\d?/\d\d?(?![\w.])"
 _PLACEHOLDER = "_column_"
 
 Values = Mapping[str, np.ndarray]
@@ -83,9 +85,12 @@ class Formula:
     def _placeholder(self, match: re.Match[str]) -> str:
         if not match[0].startswith("`"):
             try:
-                return f"({np.datetime64(match[0], 'D').astype(int)})"
+                date = datetime.date(*map(int, re.split("[-/]", match[0])))
+                return f"({np.datetime64(date).astype(int)})"
             except ValueError:
-                raise UnreadableError(problem=f"holds {match[0]}, which is not a date") from None
+                raise UnreadableError(
+                    problem=f"holds {match[0].strip()}, which is not a date"
+                ) from None
         if (name := unquoted(match[0])) not in self.variables:
             self.variables.append(name)
         return f" {_PLACEHOLDER}{self.variables.index(name)} "

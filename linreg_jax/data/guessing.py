@@ -35,7 +35,7 @@ class GuessedTable(Table):
     def __init__(
         self, sources: Sequence[Any], request: Request, reading: Reading, gather: Gather
     ) -> None:
-        wanted = {*request.targets, *request.features, *request.absorb, *request.keys}
+        wanted = {*request.targets, *(request.features or ()), *request.absorb, *request.keys}
         reader = Reader(sources, reading, wanted)
         self._planner = Planner(request, reading, reader.header(gather))
         self._keys = Keys(self._planner.roles.keys, reading.spellings == "keep")
@@ -131,7 +131,7 @@ class GuessedTable(Table):
     def _confirm(self) -> None:
         roles = self._planner.roles
         could_keep = () if roles.keeps_gaps else roles.fillable
-        self._merged.report(self.notes, could_keep)
+        self._merged.report(self.notes, self.schema, could_keep)
         self._encoder, self._is_confirmed = Encoder(self.schema, self._keys), True
         self._survey = self._merged = Survey()  # their tallies may be large
 

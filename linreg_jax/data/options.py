@@ -49,10 +49,10 @@ class Reading:
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """Which columns to use. With no features, all the others are candidates."""
+    """Which columns to use. If `features` is None, all the others are candidates."""
 
     targets: tuple[str, ...] = ()
-    features: tuple[str, ...] = ()
+    features: tuple[str, ...] | None = None
     weights: str | None = None
     categorical: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
@@ -62,8 +62,6 @@ class Request:
     """Categories whose effects are fitted, but which are not features."""
     baseline: tuple[tuple[str, str], ...] = ()
     """Categories, each with the level against which its others are measured."""
-    chooses: bool = True
-    """If not, no features means none, and the model is its absorbed effects alone."""
     keys: tuple[str, ...] = ()
     """Columns that label the rows. They are features only if they are named as such too."""
 

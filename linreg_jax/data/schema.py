@@ -7,6 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.terms import Term, terms_of
 
@@ -134,6 +136,19 @@ class Schema:
         """The (start, stop) of the indicators of each category, or product of only categories."""
         spans = zip(self.terms, itertools.pairwise(self.starts), strict=True)
         return tuple(span for term, span in spans if not term.has_numbers)
+
+    @functools.cached_property
+    def ranks(self) -> np.ndarray:
+        """Of columns that explain one another, the highest in rank is left out.
+
+        That is the last or, within a product, its baseline. So in an event study whose absorbed
+        effects span the sum of treated*year, the years are measured against the baseline.
+        """
+        ranks = np.arange(self.width, dtype=float)
+        for term, (start, stop) in zip(self.terms, itertools.pairwise(self.starts), strict=True):
+            if term.categories and not term.feature.is_column:
+                ranks[start:stop][term.at_baseline] = stop - 0.5
+        return ranks
 
     @functools.cached_property
     def sparse_columns(self) -> list[str]:

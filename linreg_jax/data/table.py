@@ -45,7 +45,7 @@ class Table:
     def confirm_schema(self) -> bool:
         """Tell whether the schema stood the last pass."""
         if not self._is_confirmed:
-            self._gathered(lambda: self._survey).report(self.notes)
+            self._gathered(lambda: self._survey).report(self.notes, self.schema)
             self._is_confirmed = True
         return True
 

@@ -51,6 +51,13 @@ class Term:
             kept[tuple(slice(1, None) if is_varied else slice(1) for is_varied in varied)] = False
         return kept.ravel()
 
+    @property
+    def at_baseline(self) -> np.ndarray:
+        """Mark its columns in which some category is at its first level."""
+        marks = np.ones(self.shape, bool)
+        marks[(slice(1, None),) * len(self.shape)] = False
+        return marks.ravel()[self.kept]
+
     @functools.cached_property
     def _columns(self) -> np.ndarray:
         return np.where(self.kept, np.cumsum(self.kept, dtype=np.int32) - 1, np.int32(-1))

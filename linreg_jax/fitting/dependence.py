@@ -65,7 +65,7 @@ def errors(
         meat[:first] = meat[:, :first] = 0
     job.notes.cautions += _cautions([meat[first:, first:] for meat in meats], dof)
     sums = [bread | {"meat": meat} for bread, meat in zip(breads, meats, strict=True)]
-    return white.sandwich(kind, sums, exact, dof=dof, remark=remark)
+    return white.sandwich(kind, sums, exact, dof=dof, remark=remark, lags=lags)
 
 
 def _cautions(meats: list[np.ndarray], dof: int | None) -> list[str]:

@@ -23,6 +23,8 @@ class Design:
     one_target: bool
     input_eps: np.ndarray
     """How coarsely each feature was rounded before we saw it."""
+    ranks: np.ndarray | None = None
+    """The schema's, for columns that were taken from another schema's."""
 
     def _key(self) -> tuple[object, ...]:
         return (

@@ -110,6 +110,8 @@ def influence(model: Estimates, data: Known) -> tuple[np.ndarray, np.ndarray, np
     """Give each row's residuals, leverage and Cook's distances, with NaN for what is not known."""
     k, found = len(model.targets), []
     for places, rows in data:
+        if _lacks_weights(model, rows):
+            raise ValueError("The model was fitted with weights. Pass the same ones as weights=.")
         residuals, leverage = rows.y - data.predictor.of_rows(rows.x)[0], leverages(model, rows)
         with np.errstate(all="ignore"):
             squares = rows.weights_or_ones[:, None] * (residuals / model.residual_sd_by_target) ** 2
@@ -123,8 +125,14 @@ def influence(model: Estimates, data: Known) -> tuple[np.ndarray, np.ndarray, np
     return table[:, :k], table[:, k], table[:, k + 1 :]
 
 
+def _lacks_weights(model: Estimates, rows: Rows) -> bool:
+    is_weighted = abs(model._weight - model.rows) > 0 or abs(model._log_weight) > 0  # or unknown
+    return is_weighted and rows.weights is None
+
+
 def leverages(model: Estimates, rows: Rows) -> np.ndarray:
-    if (errors := model._classical) is None or model._effects is not None:
+    errors = model._classical
+    if errors is None or model._effects is not None or _lacks_weights(model, rows):
         return np.full(len(rows.y), np.nan)
     variances = errors.variances_of_mean(model.design.expand(rows.x))[:, 0]
     return rows.weights_or_ones / model._weight * variances

@@ -9,6 +9,7 @@ from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted, listed, option, quoted
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.job import Job, Settings
+from linreg_jax.fitting.reduction import for_more_digits
 from linreg_jax.solvers.directed import rounded_down
 from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.solution import History, Solution
@@ -58,8 +59,7 @@ def about_columns(job: Job) -> list[str]:
     if reduced.error > 1e-9:
         digits = round(-math.log10(reduced.error))
         cautions.append(
-            f"The data could be read only once, which leaves about {digits} correct digits. "
-            "Pass a function that returns the batches afresh for more."
+            f"One pass leaves about {digits} correct digits. {for_more_digits(job.source)}"
         )
     return cautions
 

@@ -200,11 +200,12 @@ def _whiten_if_needed(
     l2 = float(np.min(weakest.standardised(factor.columns, factor.sd).l2, initial=np.inf))
     error, residual_error = reduction.moment_errors(factor, l2, eps)
     if not source.rereadable:
-        reduction.require_one_pass_enough(factor, error / 1000, eps, design)
+        reduction.require_one_pass_enough(factor, error / 1000, source, design)
         return None, eps * factor.y_sd**2
     if max(error, residual_error) <= _MAX_ERROR:
         return None, least_error
-    factor = Factor.from_moments(total.moments, intercept, rounding.varying(with_multiples=False))
+    columns = rounding.varying(with_multiples=False, ranks=total.design.schema.ranks)
+    factor = Factor.from_moments(total.moments, intercept, columns)
     [moments] = fold_moments(source, split, [pass_for(design.basis).then(factor.whitener())])
     return _Whitened(factor, moments), least_error
 

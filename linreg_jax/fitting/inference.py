@@ -37,6 +37,8 @@ class Uncertainty:
     dof: int | None = None
     """The degrees of freedom of its tests, where they are not those of the residuals."""
     remark: str = ""
+    lags: int | None = None
+    """Those of Newey and West's errors. Only the report needs them, so a file holds none."""
     classical: "Uncertainty | None" = None
     """Beside other errors, those for one variance, from which come leverage and inflation."""
 

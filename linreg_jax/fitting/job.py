@@ -57,7 +57,8 @@ class Settings:
         if isinstance(solver, Descent):
             solver.check(penalties.is_smooth)
         elif not isinstance(solver, Exact):
-            raise ValueError(f"solver is {solver!r}. Pass Descent() or Exact().")
+            hint = " A loss goes in Descent(loss=…)." * callable(solver)
+            raise ValueError(f"solver is {solver!r}. Pass Descent() or Exact().{hint}")
         return cls(bool(intercept), penalties, solver, robust, keys > 0, lags)
 
     @property

@@ -121,10 +121,16 @@ class Model(Estimates):
         }
 
     def sample(
-        self, x: Data, y: Any = None, *, rows: int = 2000, reading: Reading | None = None
+        self,
+        x: Data,
+        y: Any = None,
+        *,
+        rows: int = 2000,
+        weights: Any = None,
+        reading: Reading | None = None,
     ) -> Sample:
         """Draw up to `rows` random rows, which the plots accept in place of the data."""
-        return draw(self, self.predictor(), x, y, rows, reading)
+        return draw(self, self.predictor(), x, y, rows, {"weights": weights, "reading": reading})
 
     def summary(self, level: float = 0.95) -> TextTable:
         """Give the coefficients and statistics as text, which a notebook shows as a table."""

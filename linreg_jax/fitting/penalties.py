@@ -168,6 +168,8 @@ class ColumnPenalties:
 
 
 def _strength(name: str, value: Any) -> Any:
+    if isinstance(value, str) and value == "auto":
+        raise ValueError(f'cross_validate takes {name}="auto". Pass its result.best to fit.')
     if np.ndim(value) == 0:
         return checked_number(name, value, may_be_zero=True)
     if any(isinstance(label, str) for label in getattr(value, "keys", tuple)()):

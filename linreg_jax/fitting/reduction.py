@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jax.tree_util import Partial
 
-from linreg_jax.core.arrays import AnyArray, Rows, product
+from linreg_jax.core.arrays import EPS, AnyArray, Rows, product
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.passes import Sums
 from linreg_jax.core.redundancy import explains, robust_dof
@@ -20,7 +20,7 @@ from linreg_jax.solvers.redundancy import Pruned, Recipes, Rounding
 from linreg_jax.solvers.relations import Relations
 from linreg_jax.solvers.sandwich import leverages
 from linreg_jax.solvers.sharpening import sharpened
-from linreg_jax.sources.source import Source
+from linreg_jax.sources.source import GivenMoments, Source
 
 _MAX_ERROR_IN_ONE_PASS = 1e-7
 _MAX_EXTRA_PASSES = 3
@@ -65,7 +65,8 @@ def first_factor(
         mean, sd = condensed.x_mean, np.sqrt(np.maximum(data.covariance.diagonal(), 0))
         mean, sd = (mean, sd) if intercept else (0 * mean, np.hypot(mean, sd))
     rounding = Rounding.of(design.basis, mean[:count], sd[:count], design.input_eps, eps)
-    columns, is_wide = rounding.varying(with_multiples=not penalised), condensed.size <= count
+    ranks = design.schema.ranks if design.ranks is None else design.ranks
+    columns, is_wide = rounding.varying(not penalised, ranks), condensed.size <= count
     if isinstance(data, Moments):
         factor = Factor.from_moments(data, intercept, columns, is_wide)
     elif is_wide:
@@ -110,7 +111,7 @@ def trusted_factor(
     is_precise = error <= MAX_ERROR and residual_error <= _MAX_RESIDUAL_ERROR
     reduced = Reduced(factor, rounding, recipes)
     if not is_precise and not source.rereadable:
-        require_one_pass_enough(factor, error, eps, condensed.design)
+        require_one_pass_enough(factor, error, source, condensed.design)
         known = residual_error <= _MAX_RESIDUAL_ERROR_IN_ONE_PASS
         reduced, is_precise = reduced._replace(error=error, residual_known=known), True
 
@@ -144,15 +145,22 @@ def moment_errors(factor: Factor, l2: float, eps: float) -> tuple[float, float]:
     return error, min(max(error / 100, eps) / max(share, 1e-300), 1e100)
 
 
-def require_one_pass_enough(factor: Factor, error: float, eps: float, design: Design) -> None:
-    if error <= max(_MAX_ERROR_IN_ONE_PASS, 400 * eps * len(factor.columns)):
+def require_one_pass_enough(factor: Factor, error: float, source: Source, design: Design) -> None:
+    if error <= max(_MAX_ERROR_IN_ONE_PASS, 400 * source.working_eps * len(factor.columns)):
         return
     weakest = factor.columns[np.argmin(abs(factor.root.diagonal()) / factor.sd)]
     raise ValueError(
         f"{quoted(design.names[1 + weakest])} is so nearly a combination of other columns that "
         "the fit needs a second pass, which moments and data that can be read only once do not "
-        "allow. Leave that column out, set l2, or pass a function that returns the batches afresh."
+        f"allow. Leave that column out, or raise l2. {for_more_digits(source)}"
     )
+
+
+def for_more_digits(source: Source) -> str:
+    if not isinstance(source, GivenMoments):
+        return "For a second pass, give a function that returns the batches afresh."
+    wider = ", or take their moments in float64" * (source.working_eps > EPS)
+    return f"For more digits, fit the rows themselves{wider}."
 
 
 def _are_counts(rounding: Rounding, is_sparse: bool) -> np.ndarray:

@@ -61,7 +61,7 @@ class AllRows(NamedTuple):
 class Watcher:
     def __init__(self, model: Estimates, predictor: Predictor) -> None:
         self._model, self._predictor = model, predictor
-        k = len(model.targets)
+        k, self.saw_weights = len(model.targets), False
         self._count, self._sums = 0, np.zeros((5, k))
         none = np.zeros((0, k))
         self._last = self._influential = Residuals(none, none, none, none[:, :1])
@@ -78,7 +78,7 @@ class Watcher:
         """Take in the next rows."""
         if not len((block := block.present()).x):
             return
-        found = self.residuals(block)
+        found, self.saw_weights = self.residuals(block), block.weights is not None
         y, _, scaled, _ = _joined([self._last, found])
         powers = found.scaled, found.scaled**2, scaled[1:] * scaled[:-1]
         self._sums += [terms.sum(axis=0) for terms in (*powers, y[1:] > y[:-1], y[1:] < y[:-1])]

@@ -11,13 +11,12 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.sparse import dense, is_sparse
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.given import Data, table_parts
-from linreg_jax.data.options import Reading
 from linreg_jax.data.schema import Schema, columns_of
 from linreg_jax.fitting.estimates import Estimates
 from linreg_jax.fitting.prediction import Predictor
 from linreg_jax.fitting.residuals import AllRows, Residuals, Watcher
 from linreg_jax.sources import devices
-from linreg_jax.sources.opening import open_like
+from linreg_jax.sources.opening import DataOptions, open_like
 from linreg_jax.sources.sampling import sample
 from linreg_jax.sources.views import View
 
@@ -47,11 +46,11 @@ class Sample:
 
 
 def draw(
-    model: Estimates, predictor: Predictor, x: Data, y: Any, rows: int, reading: Reading | None
+    model: Estimates, predictor: Predictor, x: Data, y: Any, rows: int, options: DataOptions
 ) -> Sample:
     fitted, is_table = model.design.schema, table_parts(x) is not None
     schema = _with_plain_columns(fitted) if is_table else fitted
-    source = open_like(schema, x, y, {"reading": reading}, weights_may_lack=True)
+    source = open_like(schema, x, y, options, weights_may_lack=True)
     watcher, added = Watcher(model, predictor), slice(fitted.width, schema.width)
 
     def watched(chunk: Rows) -> Rows:
@@ -61,7 +60,7 @@ def draw(
 
     with threads.blas_for(model.design.basis.terms.count):
         kept = sample(View(source, watched), rows)
-    own = kept._replace(x=_without(kept.x, added))
+    own = Rows(_without(kept.x, added), kept.y, kept.weights if watcher.saw_weights else None)
     places = zip(schema.features, schema.starts, strict=False)
     variables = {f.columns[0]: j for f, j in places if _is_variable(f, schema)}
     variables = {} if is_sparse(kept.x) and not is_table else variables

@@ -178,7 +178,8 @@ def absorbed(source: Source, layout: Layout) -> Absorbed | None:
     coarsest = np.append(rounding, np.full(n - len(rounding), 1e-14))
     unsolved = (found.steps > 0) * 10 * effects.TOLERANCE * sd
     coarsest = np.maximum(coarsest, unsolved[:n] / size)
-    inner = Design(within.schema, Basis(size, np.ones(n), Terms(n)), source.one_target, coarsest)
+    centres, ranks = Basis(size, np.ones(n), Terms(n)), schema.ranks[layout.kept[: len(rounding)]]
+    inner = Design(within.schema, centres, source.one_target, coarsest, ranks)
     within.y_rounding = 8 * EPS * np.hypot(origin + offset, sd)[n:] + 10 * found.distance * sd[n:]
     moments = checked(within.fold(Pass()), inner, source.working_eps)
     return Absorbed(within, Condensed(inner, moments), design, origin + offset, sd)

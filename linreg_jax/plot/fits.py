@@ -99,7 +99,8 @@ def leverage(
     sample = _sample(model, x, y)
     if not len(sample.all_rows.influential.y):
         raise ValueError(
-            "Leverage needs least squares with standard errors, and no absorbed effects."
+            "Leverage needs least squares with standard errors, and no absorbed effects. If the "
+            "weights were an array, pass model.sample(x, y, weights=…) as the data."
         )
     ax = styled(ax, "leverage", "standardised residual")
     drawn, largest = sample.residuals, sample.all_rows.influential

@@ -13,7 +13,6 @@ from scipy import special
 
 from linreg_jax.core.sparse import dense
 from linreg_jax.data.messages import counted, quoted
-from linreg_jax.fitting.inference import ROBUST
 from linreg_jax.fitting.model import Model
 from linreg_jax.fitting.residuals import MAX_COOKS
 from linreg_jax.fitting.sample import Sample
@@ -137,11 +136,20 @@ def _order(model: Model, sample: Sample) -> Check | None:
     rows, rho = sample.all_rows.rows, sample.all_rows.serial_correlation[0]
     if np.isnan(rho):
         return None
-    if rho < max(_CORRELATION, -special.ndtri(_BY_CHANCE) / rows**0.5):
+    if abs(rho) < max(_CORRELATION, -special.ndtri(_BY_CHANCE) / rows**0.5):
         return Check("The residuals do not follow one another.")
     size = f"Each has a correlation of {rho:.2f} with the one in the row before."
-    if _kind(model) not in (None, "classical", "sandwich", *ROBUST):
-        detail = f"{size} The standard errors are {_kind(model)}, which is meant for that."
+    if rho < 0:
+        advice = f"If the rows are in the order of time, --lags {lags(rho, rows)} allows for that."
+        return Check("The residuals alternate.", f"{size} {advice}")
+    if _kind(model) == "clustered":
+        detail = (
+            f"{size} Clustered errors allow for that only if neighbouring rows share a cluster. "
+            f"If they do not, pass --lags {lags(rho, rows)} instead."
+        )
+        return Check("The residuals follow one another.", detail)
+    if model.uncertainty and 2 * (model.uncertainty.lags or 0) >= lags(rho, rows):
+        detail = f"{size} The standard errors are Newey-West, which is meant for that."
         return Check("The residuals follow one another.", detail)
     advice = (
         f"So the standard errors are too small. If the rows are in the order of time, pass --lags "

@@ -81,18 +81,20 @@ class Rounding:
         is_feature = np.arange(len(self.sd)) < self.terms.features
         return is_feature * doubt(self.size, self.sd, self.input_eps, share)
 
-    def varying(self, with_multiples: bool) -> np.ndarray:
+    def varying(self, with_multiples: bool, ranks: np.ndarray) -> np.ndarray:
         """List the columns that are not constant nor, if asked, a multiple of a constant.
 
         Indicators come first, those of the largest category foremost. So where a category explains
-        a column, it is that column that goes, and not some level.
+        a column, it is that column that goes, and not some level. Otherwise the features
+        go by their `ranks`.
         """
         out = self.sd <= EPS * self.size
         out[self.multiples(np.flatnonzero(out) if with_multiples else [])] = True
         precedence = np.zeros(len(out))
         for start, stop in self.terms.categories:
             precedence[start:stop] = start - stop
-        order = np.argsort(precedence, kind="stable")
+        ranks = np.append(ranks, np.full(len(out), np.inf))[: len(out)]
+        order = np.lexsort((ranks, precedence))
         return order[~out[order]]
 
     def multiples(self, columns: np.ndarray | list[int]) -> list[int]:

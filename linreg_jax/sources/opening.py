@@ -1,5 +1,6 @@
 """Tell what kind of data the user passed, and open it."""
 
+import dataclasses
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
@@ -12,6 +13,11 @@ from linreg_jax.sources import hosts
 from linreg_jax.sources.arrays import Arrays, Stream
 from linreg_jax.sources.keys import Key, WithoutKeys
 from linreg_jax.sources.source import GivenMoments, Source
+
+_ELSEWHERE = (
+    ({"alpha", "steps", "loss", "optimizer", "batch_size"}, "It goes in solver=Descent(...)."),
+    ({field.name for field in dataclasses.fields(Reading)}, "It goes in reading=Reading(...)."),
+)
 
 
 class DataOptions(TypedDict, total=False):
@@ -39,8 +45,8 @@ def open_source(
     Each of the `keys` gives the rows a code, which `source.with_keys()` puts after the targets.
     """
     if unknown := options.keys() - DataOptions.__annotations__.keys():
-        hint = " α and steps go in solver=Descent(...)." if unknown & {"alpha", "steps"} else ""
-        raise TypeError(f"Unexpected keyword: {', '.join(sorted(unknown))}.{hint}")
+        hints = [hint for names, hint in _ELSEWHERE if unknown & names]
+        raise TypeError(" ".join([f"Unexpected keyword: {', '.join(sorted(unknown))}.", *hints]))
     if isinstance(x, Moments):
         if keys:
             raise ValueError("Moments do not hold the rows, so these cannot be grouped.")
@@ -60,13 +66,12 @@ def open_source(
 
     weights, parts = options.get("weights"), table_parts(x)
     request = Request(
-        features=as_names(options.get("features")),
+        features=None if options.get("features") is None else as_names(options["features"]),
         categorical=as_names(options.get("categorical")),
         baseline=as_pairs(options.get("baseline")),
         absorb=as_names(options.get("absorb")),
         drop=as_names(options.get("drop")),
         intercept=intercept,
-        chooses=options.get("absorb") is None or options.get("features") is None,
     )
     if isinstance(y, str) and isinstance(x, list) and not x:
         if not hosts.is_distributed():

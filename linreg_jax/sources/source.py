@@ -1,4 +1,4 @@
-"""Data in any form, as something to fold a sum over. Nothing above it knows of devices or hosts."""
+"""Data in any form, as something to fold a sum over, across threads, devices and hosts."""
 
 import abc
 import math

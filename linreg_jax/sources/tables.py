@@ -38,7 +38,7 @@ class Tables(Source):
         self._codebooks = [Codebook() for _ in keys]
         self._codes_are_final = self._read_all = not keys
         self.one_target = np.ndim(y) == 0 or (np.ndim(y) == 1 and not _are_names(y))
-        self.chooses_features = not request.features
+        self.chooses_features = request.features is None
         self.may_change = any(isinstance(source, str | os.PathLike) for source in sources)
         given = sources
         sources, y, weights = hosts.together(lambda: _with_named_columns(given, y, weights))
@@ -143,7 +143,10 @@ def _with_named_columns(sources: Sequence[Any], y: Any, weights: Any) -> tuple[A
     elif not _are_names(y):
         name = str(getattr(y, "name", None) or "y")
         if getattr(y, "name", "") != "" and name in frame.names:
-            raise ValueError(f'The table holds the target too. Pass its name, "{name}", as y.')
+            raise ValueError(
+                f'The table holds the target too. Pass its name, "{name}", as y, or an expression '
+                f'such as "log({name})".'
+            )
         y = frame.append(name, y)
     if weights is not None and not isinstance(weights, str):
         weights = frame.append(GIVEN_WEIGHTS, weights)

@@ -1,6 +1,6 @@
 """Tables in memory, whose columns come with types: pandas, Polars and Arrow frames, and dicts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from linreg_jax.data.fragment import Fragment, batch_rows, whole
 
 class Frame(Fragment):
     def __init__(self, frame: Any) -> None:
+        if isinstance(frame, Mapping) and not any(map(_is_column, frame.values())):
+            frame = {name: [value] for name, value in frame.items()}  # one row
         try:
             if hasattr(frame, "iloc") or isinstance(frame, Mapping):
                 names = list(map(str, frame))
@@ -62,6 +64,10 @@ class Frame(Fragment):
         if self._matrix[0] != wanted:
             self._matrix = wanted, sparse_matrix([self._columns[name] for name in wanted])
         return self._matrix[1]
+
+
+def _is_column(values: Any) -> bool:
+    return isinstance(values, Iterable) and not isinstance(values, str)
 
 
 def _arrow_column(values: Any) -> pa.Array | pa.ChunkedArray:

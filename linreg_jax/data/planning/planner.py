@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from linreg_jax.data.cells import dates
 from linreg_jax.data.cells.column import Cells
 from linreg_jax.data.expressions import Expression
+from linreg_jax.data.formulas import BACKTICKED
 from linreg_jax.data.fragment import Batch, Header
 from linreg_jax.data.messages import counted, listed, option, quoted
 from linreg_jax.data.notes import Notes
@@ -23,6 +25,8 @@ from linreg_jax.data.planning.roles import Roles
 from linreg_jax.data.planning.survey import Survey, check_levels
 from linreg_jax.data.planning.tally import Tally
 from linreg_jax.data.schema import Column, Schema, gap_indicator
+
+_SUM = rf"{BACKTICKED}( ?\+ ?{BACKTICKED})+"
 
 
 @dataclasses.dataclass
@@ -45,6 +49,16 @@ class Plan(Notes):
 def _without_levels(schema: Schema) -> list[tuple[object, ...]]:
     read = (column for column in schema.columns if column != gap_indicator(column.source))
     return [(column.name, column.kind, column.date_order) for column in read]
+
+
+def _about_sums(features: Sequence[Expression]) -> list[str]:
+    """In R's formulas, a + b is two terms."""
+    if len(features) != 1 or not re.fullmatch(_SUM, features[0].formula):
+        return []
+    return [
+        f"The only feature is the sum {quoted(features[0].name)}. For a coefficient of each "
+        f"column, name each separately in {option('features')}."
+    ]
 
 
 class Planner:
@@ -85,8 +99,16 @@ class Planner:
             n for n in self._header.pandas_index if roles.chooses and n not in roles.named
         ]:
             plan.decisions.append(f"Left out the index that pandas stored: {listed(index)}.")
+        if roles.set_aside:
+            plan.decisions.append(
+                f"Left out {listed(roles.set_aside)}, by which the rows are weighted or grouped. "
+                f"To fit such a column too, name it in {option('features')}."
+            )
+        plan.cautions += _about_sums(roles.features)
         kinds = self._kinds.of(survey, place, plan)
         features = tuple(f for f in roles.features if all(name in kinds for name in f.columns))
+        if not (roles.features or roles.chooses or roles.absorbed):
+            raise ValueError("features is empty. Name at least one, or pass None for all columns.")
         if not features and (not roles.absorbed or roles.features):
             raise ValueError(" ".join(["No column is left to use as a feature.", *plan.cautions]))
 

@@ -38,17 +38,22 @@ class Roles:
         self.baselines = {variables([name])[0]: level for name, level in request.baseline}
         categories = [*variables(request.categorical), *self.baselines, *self.absorbed]
         self.categorical = set(categories)
-        self.chooses = request.chooses and not request.features
+        self.chooses = request.features is None
         """Whether all other columns are candidates."""
 
-        features = [parse(text, columns) for text in request.features]
+        features = [parse(text, columns) for text in request.features or ()]
         outcomes, dropped = columns_of([*self.targets, self.weights]), set(variables(request.drop))
         named = dict.fromkeys([*outcomes, *columns_of(features), *categories])
         self.derived = {n: part for n in named if n not in real and (part := date_part(n))}
         self.dates = {source for _, source in self.derived.values()}
         """The columns of which parts are taken."""
         self.named = {*named, *self.dates}
+        self.set_aside: list[str] = []
+        """The columns that would be features, if they did not weigh or label the rows."""
         if self.chooses:
+            in_weights = self.weights.columns if self.weights and not self.weights.is_column else ()
+            others = {*columns_of(self.targets), *dropped, *self.absorbed}
+            self.set_aside = [name for name in (*in_weights, *self.keys) if name not in others]
             spare = {*header.pandas_index, *header.constant, *self.dates} - self.categorical
             taken = {*outcomes, *spare, *self.absorbed, *self.keys}
             features = [

@@ -8,7 +8,7 @@ from linreg_jax.data.messages import counted, option, quoted, tallied
 from linreg_jax.data.notes import Notes
 from linreg_jax.data.planning.profiles import Profile, summed
 from linreg_jax.data.planning.tally import Tally
-from linreg_jax.data.schema import MAX_LEVELS
+from linreg_jax.data.schema import MAX_LEVELS, Schema, columns_of
 
 _MAX_FILE_NOTES = 10
 
@@ -72,9 +72,10 @@ class Survey:
             declared={name: Tally.from_arrays(a) for name, a in packet["declared"].items()},
         )
 
-    def report(self, notes: Notes, could_keep: Collection[str] = ()) -> None:
+    def report(self, notes: Notes, schema: Schema, could_keep: Collection[str] = ()) -> None:
         """Say how the files were read and which rows were dropped, or refuse if that is most.
 
+        Rows without the target do not count towards that, as no choice of features would save them.
         The gaps in the columns that it `could_keep` need not cost their rows.
         """
         if (more := len(self.notes) - _MAX_FILE_NOTES) > 0:
@@ -87,7 +88,11 @@ class Survey:
         rows, causes = f"{self.dropped:,} of {counted(self.rows, 'row')}", tallied(self.missing)
         offer = f" To keep them, pass {option('missing', 'keep')}."
         offer *= self.dropped > sum(n for name, n in self.missing.items() if name not in could_keep)
-        if 2 * self.dropped > self.rows:
+        targets = (schema.by_name[name].source for name in columns_of(schema.targets))
+        unknown = max((self.missing.get(name, 0) for name in targets), default=0)
+        if unknown == self.rows:
+            raise ValueError(f"No row has a value for the target. Missing: {causes}.")
+        if 2 * (self.dropped - unknown) > self.rows - unknown:
             raise ValueError(
                 f"{rows} lack a value, which is over half. Missing: {causes}. "
                 f"Leave such columns out with {option('drop')}, or remove those rows.{offer}"

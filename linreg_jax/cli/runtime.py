@@ -25,7 +25,7 @@ class _WithoutPandas:
 def trim_start_up() -> None:
     """Loading libraries is most of a small fit, and collecting their garbage much of the rest."""
     sys.meta_path.insert(0, _WithoutPandas())
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
 
 

@@ -17,6 +17,9 @@ from linreg_jax.data.formats.shape import Row
 from linreg_jax.data.fragment import whole
 
 _FOOT_BYTES = 1 << 14
+_PIECE_BYTES = 1 << 19
+"""Arrow parses so much at a time, which is still in cache when it is split into columns."""
+_BYTES_PER_COLUMN = 1 << 12
 
 
 class Block(NamedTuple):
@@ -35,16 +38,18 @@ class BlockParser:
             parsed = self._spaced(block)
         else:
             try:
-                parsed = self._separated(block)
-            except pa.ArrowInvalid:
-                parsed = self._separated(without_spaces_at_quotes(block, self._separator))
+                piece = max(_PIECE_BYTES, _BYTES_PER_COLUMN * len(self._names))
+                parsed = self._separated(block, piece)
+            except pa.ArrowInvalid:  # a row may also be longer than a piece
+                mended = without_spaces_at_quotes(block, self._separator)
+                parsed = self._separated(mended, len(mended) + 1)
         if not (asides := self._asides.among(parsed.columns)):
             return parsed
         others = np.delete(np.arange(len(parsed.columns[0])), list(asides))
         columns = [column.take(others) for column in parsed.columns]
         return Block(columns, [*parsed.asides, *asides.values()], parsed.multiline)
 
-    def _separated(self, block: bytearray) -> Block:
+    def _separated(self, block: bytearray, piece: int) -> Block:
         has_quotes, asides = b'"' in block, list[Row]()
 
         def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
@@ -56,9 +61,7 @@ class BlockParser:
 
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(block) + 1, column_names=self._names
-            ),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=piece, column_names=self._names),
             pyarrow.csv.ParseOptions(
                 delimiter=self._separator,
                 quote_char='"' if has_quotes else False,

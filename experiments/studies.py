@@ -138,7 +138,9 @@ def optimizers(data: Data) -> Result:
             return (optax.apply_updates(theta, update), memory), None
 
         start = jnp.zeros(x.shape[1] + 1)
-        batches = jax.random.randint(jax.random.key(seed), (_NOISY_STEPS, sizes.max()), 0, len(x))
+        batches = jax.random.randint(
+            jax.random.key(seed), (_NOISY_STEPS, int(sizes.max())), 0, len(x)
+        )
         return lj.cost(jax.lax.scan(step, (start, optimizer.init(start)), batches)[0][0], x, y)
 
     def final_costs(size: Any, alpha: Any, seed: Any) -> Any:
@@ -147,7 +149,7 @@ def optimizers(data: Data) -> Result:
     costs = _over_grid(final_costs, sizes, alphas, _SEEDS)
     excess = np.fmin(costs - float(lj.cost(lj.solve(x, y), x, y)), 1e9) / 0.5  # J starts at ½
 
-    rows, figure = [], new_figure(12)
+    rows, figure = list[dict[str, Any]](), new_figure(12)
     axes = figure.subplots(1, len(_OPTIMIZERS), sharey=True)
     for i, (name, ax) in enumerate(zip(_OPTIMIZERS, axes, strict=True)):
         for size, by_alpha in zip(sizes.tolist(), excess[..., i], strict=True):

@@ -8,8 +8,6 @@ import pytest
 # The arrays here are so small that compiling is all the tests wait for.
 quick = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
 jax.config.update("jax_disable_most_optimizations", quick)
-if quick and jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know
-    os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

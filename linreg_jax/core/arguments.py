@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from linreg_jax.core.arrays import (
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.penalty import Penalty, by_feature
 
-Bounds: TypeAlias = tuple[ArrayLike | None, ArrayLike | None]
+type Bounds = tuple[ArrayLike | None, ArrayLike | None]
 """The least and the greatest value of the slopes. None leaves that side open."""
 
 

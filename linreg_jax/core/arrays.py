@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -15,8 +15,8 @@ from linreg_jax.core.sparse import Split, dense
 EPS = float(np.finfo(np.float64).eps)
 SINGLE_EPS = float(np.finfo(np.float32).eps)
 
-ArrayLike: TypeAlias = jax.typing.ArrayLike | Sequence[Any]
-AnyArray: TypeAlias = Any
+type ArrayLike = jax.typing.ArrayLike | Sequence[Any]
+type AnyArray = Any
 """A NumPy or a JAX array, in code that is written once for both."""
 
 

@@ -63,8 +63,8 @@ def is_transformed() -> bool:
 
 
 def _cheap_options(level: int) -> dict[str, Any] | None:
-    options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
-    return options | {"xla_backend_optimization_level": level} if _knows(*options.items()) else None
+    options = {"xla_backend_optimization_level": level, "xla_cpu_parallel_codegen_split_count": 1}
+    return options if _knows(*options.items()) else None
 
 
 @functools.cache

@@ -3,23 +3,22 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 from jax.sharding import PartitionSpec
 
 from linreg_jax.core.forks import refuse_forked_jax
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
-
-def pure(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def pure[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Mark a pure function whose results every device holds whole."""
     return _entered(function, by_row=False)
 
 
-def pure_by_row(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def pure_by_row[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Mark a pure function whose result has a row for each row of x, and is split as x is."""
     return _entered(function, by_row=True)
 

@@ -1,7 +1,6 @@
 """Derivatives that follow from a solution's equations, so that no solver is differentiated."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ from jax import Array
 
 from linreg_jax.core.arrays import AnyArray
 
-Map: TypeAlias = Callable[[Array], Array]
+type Map = Callable[[Array], Array]
 
 
 def root_of(

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jax import Array
 
 from linreg_jax.core.arrays import AnyArray, namespace
 
-Loss: TypeAlias = Callable[[Array, Array], Array]
+type Loss = Callable[[Array, Array], Array]
 """loss(predictions, targets), entry by entry, as in `optax.losses`."""
 
 DEVIATIONS_IN_DELTA = 1.345

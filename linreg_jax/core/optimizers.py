@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax import Array
 
 from linreg_jax.core.arrays import AnyArray
 
-Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation]
+type Optimizer = Callable[[Any], optax.GradientTransformation]
 """A function from α to an optax optimiser, such as `optax.adam`."""
 
 

@@ -5,7 +5,7 @@ import functools
 import operator
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,8 @@ from linreg_jax.core.features import Basis
 from linreg_jax.core.moments import Moments, block_moments, merge, merge_stacked
 from linreg_jax.core.sparse import Split, origin_for, values_in_a_row
 
-Transform: TypeAlias = Callable[[Rows], Rows]
-Sums: TypeAlias = Any
+type Transform = Callable[[Rows], Rows]
+type Sums = Any
 """What merges: `Moments`, arrays, which add, lists, which join, and dicts of these."""
 
 jax.tree_util.register_dataclass(Basis)  # so that a pass on a device can take powers

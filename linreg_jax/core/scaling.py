@@ -1,6 +1,6 @@
 """Feature scaling, and the way back to the data's units."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ from linreg_jax.core.arrays import (
 from linreg_jax.core.entry import pure, pure_by_row
 from linreg_jax.core.tall import inverse_root
 
-Scaling: TypeAlias = Literal["standard", "range", "mean", "whiten", "none"]
+type Scaling = Literal["standard", "range", "mean", "whiten", "none"]
 
 
 class Scaler(NamedTuple):
@@ -132,5 +132,5 @@ def needs_ranges(scaling: Scaling) -> bool:
 
 
 def check_scaling(scaling: Any) -> None:
-    if scaling not in get_args(Scaling):
-        raise ValueError(f"scaling is {scaling!r}. Choose from {', '.join(get_args(Scaling))}.")
+    if scaling not in (known := get_args(Scaling.__value__)):
+        raise ValueError(f"scaling is {scaling!r}. Choose from {', '.join(known)}.")

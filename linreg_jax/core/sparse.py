@@ -3,13 +3,13 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Part: TypeAlias = Any
+type Part = Any
 """A NumPy array, or a SciPy `csr_array` of float64 with no duplicates."""
-Places: TypeAlias = np.ndarray | slice
+type Places = np.ndarray | slice
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -7,12 +7,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import threadpoolctl
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MAX_THREADED_COLUMNS = 2048
 """Beyond this BLAS's own threads scale well, and an n × n sum for each of ours is too dear."""
@@ -22,7 +19,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_parallel(
+def in_parallel[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], on_failure: Callable[[], None]
 ) -> list[Result]:
     """Call the function on each item, each on a thread of its own.

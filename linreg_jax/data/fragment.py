@@ -131,7 +131,7 @@ class Batch(NamedTuple):
     def size(self) -> int:
         return len(next(iter(self.columns.values())))
 
-    def place(self, index: int) -> str:
+    def place(self, index: int | np.integer) -> str:
         return self.fragment.place(self.start + int(index))
 
     def blank(self) -> np.ndarray:

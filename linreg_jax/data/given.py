@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from linreg_jax.core.sparse import is_sparse
 
-Data: TypeAlias = Any
+type Data = Any
 """An array, a frame, a file or folder, a list of those, or a stream of (x, y) batches."""
 
 

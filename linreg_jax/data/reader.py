@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,8 @@ from linreg_jax.data.options import Reading
 from linreg_jax.data.pipeline import overlapped
 from linreg_jax.data.schema import Schema
 
-Gather: TypeAlias = Callable[[Callable[[], Any]], list[Any]]
+type Gather = Callable[[Callable[[], Any]], list[Any]]
 """Runs a function in every process, and gives each all the results: JSON and NumPy arrays."""
-Result = TypeVar("Result")
 
 _log = logging.getLogger("linreg_jax")
 
@@ -111,7 +110,7 @@ class Reader:
         )
         return f"{label}, data row {record + 1}" if fragment is None else fragment.place(record)
 
-    def read(
+    def read[Result](
         self, selection: Selection, then: Callable[[Batch, dict[str, Cells]], Result]
     ) -> Iterator[Result]:
         """Parse the columns and pass each batch to `then`, on several threads, in order."""

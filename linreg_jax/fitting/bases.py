@@ -1,6 +1,6 @@
 """Choose the basis in which powers are taken, and make a pass in it."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from jax.tree_util import Partial
@@ -11,7 +11,7 @@ from linreg_jax.core.moments import Moments, block_moments
 from linreg_jax.core.passes import Pass
 from linreg_jax.core.twofloat import power_of_two
 
-Powers: TypeAlias = Literal["centred", "scaled", "raw"]
+type Powers = Literal["centred", "scaled", "raw"]
 """What is done to the features before their powers are taken."""
 
 

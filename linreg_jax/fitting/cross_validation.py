@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 MAX_FOLDS = 1000
 
-Grid: TypeAlias = ArrayLike | Literal["auto"] | None
+type Grid = ArrayLike | Literal["auto"] | None
 
 
 def cross_validate(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from linreg_jax.sources.tallies import Keyed, host_blocks, tally
 
 FEW_CLUSTERS = 30
 
-Scores: TypeAlias = Callable[[Rows], np.ndarray]
+type Scores = Callable[[Rows], np.ndarray]
 """Gives each row's part of the gradient by [1, whitened x], with a column for each row."""
 
 

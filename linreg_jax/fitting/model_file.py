@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from linreg_jax.solvers.relations import Relations
 KIND = "linreg_jax model"
 FORMAT = 2
 MAX_BYTES = 1 << 30
-
-Result = TypeVar("Result")
 
 
 class Formula(NamedTuple):
@@ -55,7 +53,7 @@ def formula(body: dict[str, Any]) -> Formula:
     return Formula(design, np.ascontiguousarray(theta), relations)
 
 
-def read(path: str | os.PathLike[str], parse: Callable[[dict[str, Any]], Result]) -> Result:
+def read[Result](path: str | os.PathLike[str], parse: Callable[[dict[str, Any]], Result]) -> Result:
     """Check a file, and parse its content as the present format has it."""
     if not (file := Path(path).expanduser()).is_file():
         raise ValueError(f"{path}: there is no such file.")

@@ -186,7 +186,7 @@ def _bounds(bounds: Any) -> Any:
         pairs = {name: _pair(pair, f" of {name!r}") for name, pair in bounds.items()}
         if any(np.ndim(side) for pair in pairs.values() for side in pair):
             raise ValueError("The bounds of one feature must be two numbers, or None.")
-        return pairs if np.isfinite([*pairs.values()]).any() else None
+        return pairs if np.isfinite(list(pairs.values())).any() else None
     refuse_pairs(bounds)
     pair = _pair(_UNBOUNDED if bounds is None else bounds, "")
     return pair if any(np.isfinite(side).any() for side in pair) else None

@@ -1,7 +1,7 @@
 """Predict from any data: tables, and arrays on the host or under a trace."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from linreg_jax.data.options import Reading
 from linreg_jax.fitting.table_prediction import TablePredictor
 from linreg_jax.sources.checks import as_split, eager
 
-Interval: TypeAlias = Literal["prediction", "confidence"]
+type Interval = Literal["prediction", "confidence"]
 
 
 class Predictions(NamedTuple):

@@ -140,8 +140,8 @@ def coefficients(
     label = "coefficient" + " × deviation" * (per is not None)
     ax, places = styled(ax, label, ""), -np.arange(len(order))
     if (bounds := model.confidence_intervals()) is not None:
-        lower, upper = bounds.reshape(size, -1, 2)[1:, target].T * scale
-        ax.hlines(places, lower[order], upper[order], color=INK, linewidth=2, alpha=0.6)
+        ends = bounds.reshape(size, -1, 2)[1:, target].T * scale
+        ax.hlines(places, *ends[:, order], color=INK, linewidth=2, alpha=0.6)
     ax.plot(values[order], places, "o", color=INK, markersize=5)
     ax.axvline(0, color=MUTED, linewidth=1)
     ax.set_yticks(places, [literal(name, 28) for name in model.design.names_of(order)])

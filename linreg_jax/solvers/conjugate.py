@@ -1,11 +1,11 @@
 """Descent along conjugate directions, for a quadratic that is known only by its products."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-Operator: TypeAlias = Callable[[np.ndarray], np.ndarray]
+type Operator = Callable[[np.ndarray], np.ndarray]
 
 
 class Steps(NamedTuple):

@@ -103,7 +103,8 @@ class Factor:
     @functools.cached_property
     def _axes_by_qr(self) -> tuple[np.ndarray, np.ndarray]:
         triangle = np.asarray(np.linalg.qr(self.root.T, mode="r"))
-        return np.linalg.svd(triangle.T, full_matrices=False)[:2]
+        axes, deviations, _ = np.linalg.svd(triangle.T, full_matrices=False)
+        return axes, deviations
 
     def principal_axes(self, l2: float) -> tuple[np.ndarray, np.ndarray]:
         """Give U and s of the root U·s·Vᵀ, less the s that are only rounding.

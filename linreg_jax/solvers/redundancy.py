@@ -5,7 +5,7 @@ The rule is that of `core.redundancy`. Here it meets the design's terms and cate
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from linreg_jax.core.redundancy import (
 from linreg_jax.solvers.factor import Factor, add_rows, solve_triangle
 from linreg_jax.solvers.relations import Relations
 
-Recipes: TypeAlias = dict[int, tuple[np.ndarray, float]]
+type Recipes = dict[int, tuple[np.ndarray, float]]
 """For each column that went, the sum of columns that cancels it, and what that sum leaves."""
 
 

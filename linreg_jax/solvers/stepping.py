@@ -6,7 +6,7 @@ So no count of steps compiles again, and there is room for progress and for Ctrl
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ MAX_BLOCK = 256
 SWEEP_STEPS = 28
 _BLOCK_WORK = 30_000_000
 
-Advance: TypeAlias = Callable[[Method, np.ndarray, State, int], tuple[State, np.ndarray]]
+type Advance = Callable[[Method, np.ndarray, State, int], tuple[State, np.ndarray]]
 """Takes up to so many steps for each α. Gives the new states, and J before each step."""
 
 

@@ -6,7 +6,7 @@ is left waiting.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
@@ -15,8 +15,6 @@ from linreg_jax.data.notes import warn
 from linreg_jax.sources import network
 from linreg_jax.sources.identity import identities
 from linreg_jax.sources.packets import pack, unpack
-
-Result = TypeVar("Result")
 
 _FINE, _FAILED = b"+", b"!"
 
@@ -36,7 +34,7 @@ def gather(function: Callable[[], Any]) -> list[Any]:
     return list(map(unpack, _gather_bytes(lambda: pack(function()))))
 
 
-def together(function: Callable[[], Result]) -> Result:
+def together[Result](function: Callable[[], Result]) -> Result:
     """Give this process's own result, but raise in all if it fails in any."""
     results: list[Result] = []
     gather(lambda: results.append(function()))

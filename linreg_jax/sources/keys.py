@@ -1,7 +1,7 @@
 """Keys, which give each row a code beside x and y: its group, its cluster or its fold."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from linreg_jax.sources import hosts
 from linreg_jax.sources.source import Source
 from linreg_jax.sources.views import View
 
-Key: TypeAlias = Any
+type Key = Any
 """A column's name, or an array with a label for each row."""
 
 _MAX_LISTED_KEYS = 4

@@ -39,7 +39,7 @@ def batches(source: Source, rows: int, size: int, most: int, seed: int) -> Itera
     )
     with _windows(source, deal, rows, width) as window:
         while True:
-            for number in random.permutation(deal.count):
+            for number in random.permutation(deal.count).tolist():
                 held = window(number)
                 if not (count := -(-len(held.x) // size)):
                     continue

@@ -30,16 +30,16 @@ if TYPE_CHECKING:
     from linreg_jax.core.status import Status as Status
     from linreg_jax.data.notes import FitWarning as FitWarning
     from linreg_jax.data.options import Reading as Reading
-    from linreg_jax.fitting.choice import CrossValidation as CrossValidation
-    from linreg_jax.fitting.cross_validation import cross_validate as cross_validate
+    from linreg_jax.fitting.data_moments import empty_moments as empty_moments
+    from linreg_jax.fitting.data_moments import equivalent_rows as equivalent_rows
+    from linreg_jax.fitting.data_moments import moments as moments
     from linreg_jax.fitting.fit import fit as fit
-    from linreg_jax.fitting.group_models import GroupModels as GroupModels
     from linreg_jax.fitting.groups import fit_groups as fit_groups
-    from linreg_jax.fitting.model import Model as Model
-    from linreg_jax.fitting.model import load as load
-    from linreg_jax.fitting.sufficient import empty_moments as empty_moments
-    from linreg_jax.fitting.sufficient import equivalent_rows as equivalent_rows
-    from linreg_jax.fitting.sufficient import moments as moments
+    from linreg_jax.fitting.models.group_models import GroupModels as GroupModels
+    from linreg_jax.fitting.models.model import Model as Model
+    from linreg_jax.fitting.models.model import load as load
+    from linreg_jax.fitting.validation.choice import CrossValidation as CrossValidation
+    from linreg_jax.fitting.validation.cross_validation import cross_validate as cross_validate
     from linreg_jax.solvers.options import Descent as Descent
     from linreg_jax.solvers.options import Exact as Exact
 
@@ -57,15 +57,15 @@ _MODULES = {
     "core.solve": ["Optimum", "solve"],
     "core.status": ["Status"],
     "data.options": ["Reading"],
-    "fitting.choice": ["CrossValidation"],
-    "fitting.cross_validation": ["cross_validate"],
+    "fitting.validation.choice": ["CrossValidation"],
+    "fitting.validation.cross_validation": ["cross_validate"],
     "fitting.fit": ["fit"],
-    "fitting.group_models": ["GroupModels"],
+    "fitting.models.group_models": ["GroupModels"],
     "fitting.groups": ["fit_groups"],
-    "fitting.model": ["Model", "load"],
+    "fitting.models.model": ["Model", "load"],
     "data.notes": ["FitWarning"],
     "solvers.options": ["Descent", "Exact"],
-    "fitting.sufficient": ["empty_moments", "equivalent_rows", "moments"],
+    "fitting.data_moments": ["empty_moments", "equivalent_rows", "moments"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -122,7 +122,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         )
         if self.solver not in ("descent", "exact"):
             raise ValueError(f'solver is {self.solver!r}. Choose "descent" or "exact".')
-        if self.solver == "exact" and (descent.is_directed or descent.loss):
+        if self.solver == "exact" and (descent.is_manual or descent.loss):
             raise ValueError('solver="exact" takes none of descent\'s options.')
         return descent if self.solver == "descent" else Exact()
 

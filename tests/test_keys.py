@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from linreg_jax.data.options import Reading
+from linreg_jax.sources.dispatch import open_source
 from linreg_jax.sources.keys import as_keys
-from linreg_jax.sources.opening import open_source
 
 M = 240
 X, Y = np.arange(M)[:, None] / 7, np.arange(M) ** 2 / 3

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import linreg_jax as lj
-from linreg_jax.fitting.model_file import _digest
+from linreg_jax.fitting.models.model_file import _digest
 from tests.oracles import problem
 
 X, Y = problem(40, 2)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import linreg_jax as lj
-from linreg_jax.sources.opening import DataOptions
+from linreg_jax.sources.dispatch import DataOptions
 from tests.examples import run_examples
 
 ROOT = Path(__file__).parent.parent

@@ -23,7 +23,7 @@ START = """
 import json, os, sys, time, jax, numpy as np, linreg_jax as lj
 from linreg_jax.solvers import any_loss, quantile
 from linreg_jax.sources import hosts
-from linreg_jax.sources.opening import open_source
+from linreg_jax.sources.dispatch import open_source
 from tests.oracles import problem
 me, count = int(os.environ["JAX_PROCESS_ID"]), int(os.environ["JAX_NUM_PROCESSES"])
 jax.config.update("jax_num_cpu_devices", me + 1)

@@ -16,7 +16,7 @@ import linreg_jax as lj
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.sklearn import Regressor
 from linreg_jax.solvers.sparse_problem import SparseProblem, Standardised
-from linreg_jax.sources.opening import open_source
+from linreg_jax.sources.dispatch import open_source
 from linreg_jax.sources.slabs import Slabs
 
 
@@ -108,7 +108,7 @@ def test_what_is_not_finite_is_named_unless_its_row_weighs_nothing(route):
 
 
 def test_a_full_set_of_indicators_is_redundant_in_one_pass(monkeypatch):
-    monkeypatch.delattr("linreg_jax.solvers.factor.Factor.sharpened")
+    monkeypatch.delattr("linreg_jax.solvers.factor.Factor.reorthogonalised")
     rng = np.random.default_rng(0)
     x, y = scipy.sparse.csr_array(np.eye(9)[rng.integers(0, 9, 400)]), rng.normal(size=400)
     model = lj.fit(x, y)

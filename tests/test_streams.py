@@ -15,7 +15,7 @@ from linreg_jax.core import passes
 from linreg_jax.core.arrays import Rows
 from linreg_jax.data.formats.text import TextFile
 from linreg_jax.sources import shuffling
-from linreg_jax.sources.opening import open_source
+from linreg_jax.sources.dispatch import open_source
 from linreg_jax.sources.source import joined
 from linreg_jax.sources.tables import Tables
 from tests.oracles import lstsq, problem

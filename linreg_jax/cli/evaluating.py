@@ -3,7 +3,7 @@
 import linreg_jax as lj
 from linreg_jax.cli import console
 from linreg_jax.data.messages import counted
-from linreg_jax.fitting.summary import Section, TextTable, number
+from linreg_jax.fitting.models.summary import Section, TextTable, number
 
 
 def evaluate(saved: str, files: list[str], reading: lj.Reading, as_json: bool) -> None:

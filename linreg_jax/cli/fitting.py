@@ -7,8 +7,8 @@ from linreg_jax.cli import console
 from linreg_jax.data.formats.files import rereadable
 from linreg_jax.data.notes import printable
 from linreg_jax.data.output import replacing
-from linreg_jax.fitting.estimates import check_level
-from linreg_jax.fitting.saving import loss_to_json
+from linreg_jax.fitting.models.estimates import check_level
+from linreg_jax.fitting.models.saving import loss_to_json
 from linreg_jax.sources import hosts
 
 

@@ -9,8 +9,8 @@ from linreg_jax.cli import console, tables
 from linreg_jax.data.notes import printable
 from linreg_jax.data.output import replacing
 from linreg_jax.data.pipeline import overlapped
-from linreg_jax.fitting import model_file
-from linreg_jax.fitting.table_prediction import TablePredictor
+from linreg_jax.fitting.models import model_file
+from linreg_jax.fitting.models.table_prediction import TablePredictor
 
 
 def predict(

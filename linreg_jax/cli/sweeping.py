@@ -9,8 +9,8 @@ import linreg_jax as lj
 from linreg_jax.cli import console
 from linreg_jax.cli.fitting import with_pipes_kept
 from linreg_jax.core.arguments import checked_number
-from linreg_jax.fitting.summary import Section, TextTable, number
-from linreg_jax.solvers.directed import unit_of_steps
+from linreg_jax.fitting.models.summary import Section, TextTable, number
+from linreg_jax.solvers.manual import unit_of_steps
 from linreg_jax.sources.devices import host_precision
 
 

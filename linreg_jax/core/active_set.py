@@ -17,7 +17,7 @@ from linreg_jax.core.arrays import AnyArray, product, varies
 from linreg_jax.core.centred import Centred
 from linreg_jax.core.implicit import Map, any_in_batch, refined, root_of
 from linreg_jax.core.penalty import Penalty
-from linreg_jax.core.tall import reduced
+from linreg_jax.core.tall import qr_reduced
 from linreg_jax.core.wide import beyond_span, damped_span
 
 _DAMPING = 16
@@ -37,7 +37,7 @@ def constrained_slopes(rows: Centred, penalty: Penalty) -> tuple[Array, Array]:
     (m, n), k, fixed = rows.x.shape, rows.y.shape[1], stop_gradient(rows)
     a, b = jnp.sqrt(fixed.shares) * fixed.x, jnp.sqrt(fixed.shares) * fixed.y
     a *= varies(fixed.x_mean, jnp.linalg.norm(a, axis=0)).astype(a.dtype)[None]
-    a, b = reduced(a, b) if m > n else (a, b)
+    a, b = qr_reduced(a, b) if m > n else (a, b)
 
     def of_target(target: tuple[Array, Array, Penalty]) -> tuple[Array, Array]:
         place, b, penalty = target
@@ -126,10 +126,10 @@ class _Problem(NamedTuple):
 
         count = jnp.zeros_like(start, jnp.int32, shape=())
         errors = product(self.a, start) - self.b
-        first = _Search(count, start, errors, self.most_pulled(start, errors), count)
+        first = _Search(count, start, errors, self.most_violated(start, errors), count)
         return jax.lax.while_loop(goes_on, self.step, first).slopes
 
-    def most_pulled(self, slopes: Array, errors: Array) -> Array:
+    def most_violated(self, slopes: Array, errors: Array) -> Array:
         """Choose slopes to leave their corners. Wide rows can determine only so many."""
         (m, n), is_free = self.a.shape, self.penalty.is_free(slopes)
         excess = jnp.where(is_free, 0, self.excess(slopes, errors))
@@ -163,7 +163,7 @@ class _Problem(NamedTuple):
         errors, is_whole = state.errors + effects[best], reach.min() >= 1
 
         still_leaving = state.leaving & (reach > 0) & (lengths[best, 0] == 0)
-        leaving = jnp.where(is_whole, self.most_pulled(after, errors), still_leaving)
+        leaving = jnp.where(is_whole, self.most_violated(after, errors), still_leaving)
         stalls = jnp.where(is_whole & ~state.leaving.any(), state.stalls + 1, 0)
         return _Search(state.steps + 1, after, errors, leaving, stalls)
 

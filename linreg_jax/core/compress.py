@@ -24,8 +24,8 @@ from linreg_jax.core.arrays import (
     varies,
 )
 from linreg_jax.core.compiling import quick_jit
-from linreg_jax.core.entry import pure
 from linreg_jax.core.moments import Moments, block_moments, merge_stacked
+from linreg_jax.core.pure import pure
 
 
 @pure

@@ -22,9 +22,9 @@ from linreg_jax.core.arrays import (
     require_shape,
     with_ones,
 )
-from linreg_jax.core.entry import pure, pure_by_row
 from linreg_jax.core.losses import Huber, Loss, squared_error
 from linreg_jax.core.moments import Moments
+from linreg_jax.core.pure import pure, pure_by_row
 
 
 @pure_by_row

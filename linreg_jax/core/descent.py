@@ -16,16 +16,16 @@ from linreg_jax.core.arrays import (
     float_rows,
     require_shape,
 )
-from linreg_jax.core.bowl import varying_columns
 from linreg_jax.core.compiling import as_pytree, comparable
 from linreg_jax.core.compress import compress_rows
+from linreg_jax.core.convergence import varying_columns
 from linreg_jax.core.cost import theta_columns
 from linreg_jax.core.entries import Entries
-from linreg_jax.core.entry import pure
 from linreg_jax.core.loop import Method, Objective
 from linreg_jax.core.losses import Loss
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.optimizers import Optimizer
+from linreg_jax.core.pure import pure
 from linreg_jax.core.rates import LADDER
 from linreg_jax.core.runs import Run, Sweep, Task, as_run, as_sweep, take_steps
 

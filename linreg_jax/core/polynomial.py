@@ -9,8 +9,8 @@ from linreg_jax.core.arrays import (
     as_float,
     float_dtype,
 )
-from linreg_jax.core.entry import pure_by_row
 from linreg_jax.core.features import Terms
+from linreg_jax.core.pure import pure_by_row
 
 
 @pure_by_row

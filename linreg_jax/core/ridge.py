@@ -16,8 +16,8 @@ from jax.lax import stop_gradient
 from linreg_jax.core.arguments import Given
 from linreg_jax.core.arrays import ArrayLike, Rows, as_array, as_float, is_traced, product
 from linreg_jax.core.centred import Parts
-from linreg_jax.core.entry import pure
 from linreg_jax.core.implicit import any_in_batch, refined
+from linreg_jax.core.pure import pure
 
 _MAX_GRAM_CONDITION = 4096
 """Beyond this, squaring the rows would cost the leverages digits, and an SVD is taken."""

@@ -14,8 +14,8 @@ from linreg_jax.core.arrays import (
     AnyArray,
     Rows,
 )
-from linreg_jax.core.bowl import Bowl, measure_bowl, stiffness
 from linreg_jax.core.compiling import quick_jit
+from linreg_jax.core.convergence import Bowl, measure_bowl, stiffness
 from linreg_jax.core.loop import Method, Objective, State
 from linreg_jax.core.rates import LADDER, best_run, ladder
 from linreg_jax.core.status import Status, status_of

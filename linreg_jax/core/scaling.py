@@ -22,7 +22,7 @@ from linreg_jax.core.arrays import (
     product,
     require_shape,
 )
-from linreg_jax.core.entry import pure, pure_by_row
+from linreg_jax.core.pure import pure, pure_by_row
 from linreg_jax.core.tall import inverse_root
 
 type Scaling = Literal["standard", "range", "mean", "whiten", "none"]

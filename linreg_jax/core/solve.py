@@ -15,10 +15,10 @@ from linreg_jax.core.arguments import Bounds, Given, as_penalty
 from linreg_jax.core.arrays import EPS, ArrayLike, Rows, is_traced, is_zero, namespace
 from linreg_jax.core.centred import Centred, Covariances, Parts, sample
 from linreg_jax.core.compress import Summary
-from linreg_jax.core.entry import pure
 from linreg_jax.core.implicit import any_in_batch
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.penalty import Penalty
+from linreg_jax.core.pure import pure
 from linreg_jax.core.redundancy import evident_rounding
 from linreg_jax.core.tall import tall_rank, tall_slopes
 from linreg_jax.core.wide import gram_slopes, suits_gram, wide_rank, wide_slopes

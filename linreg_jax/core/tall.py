@@ -47,7 +47,7 @@ def _triangularise(
     """Give R⁻¹ and Qᵀ·b of a = Q·R. A redundant column has zeros in its row and column of R⁻¹."""
     a, b = _weighted(rows, l2)
     scale, eps = _largest(a), float(jnp.finfo(a.dtype).eps)
-    root, target = reduced(a / scale[None], b)
+    root, target = qr_reduced(a / scale[None], b)
     inverse = solve_triangular(root, jnp.eye(len(root), dtype=root.dtype))
     sd = jnp.linalg.norm(root, axis=0)
     coarsest = redundancy.SIX_DIGITS * (abs(rows.x_mean) / scale + sd) + eps**0.5 * sd
@@ -122,7 +122,7 @@ def _largest(a: Array) -> Array:
     return jnp.where(largest > 0, largest, 1)
 
 
-def reduced(a: Array, b: Array) -> tuple[Array, Array]:
+def qr_reduced(a: Array, b: Array) -> tuple[Array, Array]:
     """Give R and Qᵀ·b of a = Q·R."""
     if b.shape[1] <= (n := a.shape[1]):
         both = jnp.linalg.qr(jnp.concatenate([a, b], axis=1), mode="r")

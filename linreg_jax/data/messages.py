@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from linreg_jax.data.options import Reading
 
+NO_ROWS = "There are no rows to fit, or all of their weights are zero."
+
 _OF_READING = {field.name for field in dataclasses.fields(Reading)}
 _TAKE_LISTS = "features", "categorical", "drop", "absorb", "na"
 

@@ -5,11 +5,11 @@ import dataclasses
 import numpy as np
 
 from linreg_jax.core.losses import Loss, for_targets
-from linreg_jax.fitting import findings, least_squares, other_losses, target_losses
+from linreg_jax.fitting import cautions, least_squares, other_losses, target_losses
+from linreg_jax.fitting.factoring import trusted_factor
 from linreg_jax.fitting.first_pass import Condensed
 from linreg_jax.fitting.job import Job, Outcome, Settings
 from linreg_jax.fitting.penalties import ColumnPenalties
-from linreg_jax.fitting.reduction import trusted_factor
 from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.solution import joined_history
 from linreg_jax.sources.source import Source
@@ -38,9 +38,9 @@ def job_for(
     is_refined = least_squares.may_refine(settings, source)  # which finds the residual itself
     is_refined &= least_squares.is_small(condensed.design, condensed.size)
     residual = not (is_refined or settings.penalised or settings.solver.loss)
-    reduced = trusted_factor(condensed, source, settings.intercept, penalties, residual)
-    job = Job(settings, source, condensed, reduced, penalties)
-    job.notes.cautions += findings.about_columns(job)
+    factored = trusted_factor(condensed, source, settings.intercept, penalties, residual)
+    job = Job(settings, source, condensed, factored, penalties)
+    job.notes.cautions += cautions.about_columns(job)
     return job
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from linreg_jax.core.arrays import Rows
 from linreg_jax.data.messages import counted, option
 from linreg_jax.data.pipeline import overlapped
-from linreg_jax.fitting.inference import Uncertainty, White
+from linreg_jax.fitting.inference import Uncertainty, WhitenedFit
 from linreg_jax.fitting.job import Job
 from linreg_jax.solvers.factor import Whitener
 from linreg_jax.solvers.sandwich import Fitted, Products
 from linreg_jax.sources.source import Source
-from linreg_jax.sources.tallies import Keyed, host_blocks, tally
+from linreg_jax.sources.tallies import Keyed, cache_sized_blocks, tally
 
 FEW_CLUSTERS = 30
 
@@ -36,7 +36,7 @@ def scores(job: Job, fit: Whitener, target: int, slope: Callable[[Fitted], np.nd
 
 def errors(
     job: Job,
-    white: White,
+    white: WhitenedFit,
     breads: list[dict[str, np.ndarray]],
     each: list[Scores],
     exact: np.ndarray | bool = False,
@@ -93,7 +93,7 @@ def _cautions(meats: list[np.ndarray], dof: int | None) -> list[str]:
 
 def _parameters(job: Job) -> int:
     """Count as fixest does: absorbed effects that are nested in the clusters cost nothing."""
-    count, keys = job.condensed.size - job.dof - job.source.absorbed, len(job.source.key_labels)
+    count, keys = job.condensed.size - job.dof - job.source.absorbed_dof, len(job.source.key_labels)
     if not (categories := job.source.taken_out):
         return count
     # A level lies within one cluster if a random number for each cluster does not vary in it.
@@ -163,7 +163,9 @@ def _serial(source: Source, of: Scores, lags: int) -> np.ndarray:
         return _Run(meat, head[:, :lags], _last(tail, lags))
 
     def local(chunks: Iterator[Rows]) -> _Run | None:
-        return functools.reduce(joined, overlapped(run, host_blocks(chunks), workers=2), None)
+        return functools.reduce(
+            joined, overlapped(run, cache_sized_blocks(chunks), workers=2), None
+        )
 
     return functools.reduce(joined, [_Run(*r) for r in source.on_each_host(local) if r]).meat
 

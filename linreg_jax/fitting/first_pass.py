@@ -11,7 +11,7 @@ from linreg_jax.core.arrays import EPS, Rows
 from linreg_jax.core.features import Basis, Terms
 from linreg_jax.core.moments import Moments, merge
 from linreg_jax.core.passes import Pass
-from linreg_jax.data.messages import quoted
+from linreg_jax.data.messages import NO_ROWS, quoted
 from linreg_jax.fitting.bases import Powers, basis_for, is_close, pass_for
 from linreg_jax.fitting.design import Design, terms_for
 from linreg_jax.sources import checks
@@ -58,9 +58,7 @@ class Condensed(NamedTuple):
             design, dataclasses.replace(data, y_squares=data.y_squares[targets], **parts)
         )
 
-    def spans(self, columns: np.ndarray, needed: bool) -> np.ndarray | None:
-        if not needed:
-            return None
+    def spans(self, columns: np.ndarray) -> np.ndarray:
         if isinstance(self.data, Rows):
             return np.ptp(self.data.x, axis=0)[columns]
         if self.data.x_low is None:
@@ -161,7 +159,7 @@ def _guess_basis(terms: Terms, head: Source, powers: Powers) -> Basis:
 
 def checked(moments: Moments | None, design: Design, working_eps: float) -> Moments:
     if moments is None or moments.weight == 0:
-        raise ValueError("There are no rows to fit, or all of their weights are zero.")
+        raise ValueError(NO_ROWS)
     with np.errstate(all="ignore"):
         squares = np.concatenate([moments.products.diagonal(), moments.y_squares]) / moments.weight
         check_sizes(np.maximum(abs(moments.origin), np.sqrt(abs(squares))), design, working_eps)
@@ -176,7 +174,7 @@ def _checked_rows(rows: Rows) -> Rows:
     checks.check_weights(rows, 0)
     checks.check_finite(rows, 0)
     if not _has_weight(rows):
-        raise ValueError("There are no rows to fit: all of their weights are zero.")
+        raise ValueError(NO_ROWS)
     return rows.dense().apply(np.asarray)
 
 

@@ -13,12 +13,12 @@ from linreg_jax.fitting import dense_fit
 from linreg_jax.fitting.design import terms_for
 from linreg_jax.fitting.first_pass import condense
 from linreg_jax.fitting.job import Outcome, Settings
-from linreg_jax.fitting.model import Model
+from linreg_jax.fitting.models.model import Model
 from linreg_jax.fitting.penalties import Penalties
 from linreg_jax.solvers.options import Descent, Exact
 from linreg_jax.sources import shuffling
+from linreg_jax.sources.dispatch import DataOptions, open_source
 from linreg_jax.sources.keys import as_keys
-from linreg_jax.sources.opening import DataOptions, open_source
 from linreg_jax.sources.source import Source
 
 

@@ -16,21 +16,21 @@ from linreg_jax.core.features import Basis
 from linreg_jax.core.moments import Moments, merge_stacked
 from linreg_jax.core.passes import Pass
 from linreg_jax.data.given import Data, table_parts
-from linreg_jax.data.messages import counted, listed
+from linreg_jax.data.messages import NO_ROWS, counted, listed
 from linreg_jax.data.notes import FitWarning, warn
 from linreg_jax.fitting.bases import powers_for
 from linreg_jax.fitting.design import Design, terms_for
 from linreg_jax.fitting.first_pass import first_pass
 from linreg_jax.fitting.fit import fit
-from linreg_jax.fitting.group_models import Fits, GroupModels
-from linreg_jax.fitting.model import Model
+from linreg_jax.fitting.models.group_models import Fits, GroupModels
+from linreg_jax.fitting.models.model import Model
 from linreg_jax.solvers.options import Descent, Exact
 from linreg_jax.solvers.stacked import solve_stack
 from linreg_jax.sources import devices
 from linreg_jax.sources.arrays import Subset
+from linreg_jax.sources.dispatch import open_source
 from linreg_jax.sources.group_sums import GroupSums, group_sums
 from linreg_jax.sources.keys import as_keys, split_codes
-from linreg_jax.sources.opening import open_source
 from linreg_jax.sources.source import Source, joined
 
 
@@ -143,7 +143,7 @@ def _in_turn(source: Source, degree: int, intercept: bool, settings: dict[str, A
         for _, rows, clusters in _rows_by_group(source)
     ]
     if not (models := [model for model, _ in attempts if model is not None]):
-        raise ValueError(attempts[0][1] if attempts else "There are no rows to fit.")
+        raise ValueError(attempts[0][1] if attempts else NO_ROWS)
     fits = Fits(len(attempts), models[0].design, intercept, make=None)
     for group, attempt in enumerate(attempts):
         fits.record(group, *attempt)
@@ -168,7 +168,7 @@ def _rows_by_group(
     """Gather the rows of the `wanted` groups, or of all, with the codes of their clusters."""
 
     def local(chunks: Iterator[Rows]) -> list[Rows]:
-        blocks = (block.present() for chunk in chunks for _, block in devices.host_blocks(chunk))
+        blocks = devices.present_blocks(chunks)
         if wanted is None:
             return list(blocks)
         return [block.take(wanted[split_codes(block)[1][0]]) for block in blocks]

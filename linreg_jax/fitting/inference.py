@@ -81,7 +81,7 @@ class Uncertainty:
         return np.array(statistics), len(estimated)
 
 
-class White(NamedTuple):
+class WhitenedFit(NamedTuple):
     """A fit in whitened coordinates, where its covariance is simplest."""
 
     factor: Factor

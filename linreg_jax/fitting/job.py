@@ -15,12 +15,12 @@ from linreg_jax.data.messages import option
 from linreg_jax.data.notes import Notes
 from linreg_jax.fitting.bases import Powers, pass_for, powers_for
 from linreg_jax.fitting.design import Design
-from linreg_jax.fitting.estimates import AbsorbedEffects
+from linreg_jax.fitting.factoring import Factored
 from linreg_jax.fitting.first_pass import Condensed
 from linreg_jax.fitting.inference import ROBUST, Uncertainty
+from linreg_jax.fitting.models.estimates import AbsorbedEffects
 from linreg_jax.fitting.penalties import ColumnPenalties, Penalties
-from linreg_jax.fitting.reduction import Reduced
-from linreg_jax.solvers.directed import FullData
+from linreg_jax.solvers.manual import FullData
 from linreg_jax.solvers.options import Descent, Exact
 from linreg_jax.solvers.relations import Relations
 from linreg_jax.solvers.solution import History
@@ -82,7 +82,7 @@ class Job:
     settings: Settings
     source: Source
     condensed: Condensed
-    reduced: Reduced
+    factored: Factored
     penalties: ColumnPenalties
     notes: Notes = dataclasses.field(default_factory=Notes)
 
@@ -92,18 +92,18 @@ class Job:
 
     @property
     def dof(self) -> int:
-        estimated = len(self.reduced.factor.columns) + self.settings.intercept
-        return self.condensed.size - estimated - self.source.absorbed
+        estimated = len(self.factored.factor.columns) + self.settings.intercept
+        return self.condensed.size - estimated - self.source.absorbed_dof
 
     @functools.cached_property
     def penalty(self) -> Penalty:
         """That on the factor's standardised columns."""
-        return self.penalties.standardised(self.reduced.factor.columns, self.reduced.factor.sd)
+        return self.penalties.standardised(self.factored.factor.columns, self.factored.factor.sd)
 
     @functools.cached_property
     def data(self) -> FullData:
         by_range = needs_ranges(self.settings.solver.scaling)
-        spans = self.condensed.spans(self.reduced.factor.columns, needed=by_range)
+        spans = self.condensed.spans(self.factored.factor.columns) if by_range else None
         return FullData(self.source, pass_for(self.design.basis), self.condensed.size, spans)
 
     def outcome(
@@ -130,7 +130,7 @@ class Job:
             self.condensed.size,
             self.dof,
             self.notes,
-            self.reduced.relations,
+            self.factored.relations,
             moments=self.condensed.moments,
             weight=float(self.condensed.weight),
         )

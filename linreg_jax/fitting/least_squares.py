@@ -6,7 +6,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from linreg_jax.core.arrays import EPS, AnyArray, namespace
-from linreg_jax.fitting import dependence, findings, inference
+from linreg_jax.fitting import cautions, dependence, inference
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.inference import ROBUST, Uncertainty
 from linreg_jax.fitting.job import Job, Outcome, Settings
@@ -21,7 +21,7 @@ from linreg_jax.sources.source import Source
 
 def may_refine(settings: Settings, source: Source) -> bool:
     """Two-float arithmetic runs in NumPy, and would undo the point of a directed descent."""
-    is_left_alone = isinstance(settings.solver, Exact) or not settings.solver.is_directed
+    is_left_alone = isinstance(settings.solver, Exact) or not settings.solver.is_manual
     return is_left_alone and not settings.penalised and source.is_local and source.rereadable
 
 
@@ -30,19 +30,19 @@ def is_small(design: Design, rows: int) -> bool:
 
 
 def fit(job: Job) -> Outcome:
-    factor, rows, dof = job.reduced.factor, job.condensed.size, job.dof
+    factor, rows, dof = job.factored.factor, job.condensed.size, job.dof
     (in_basis, plain, mean_square), history = _coefficients(job)
     residual_sd = np.sqrt(mean_square * (rows / dof if dof > 0 else np.nan))
     r2 = 1 - mean_square / np.where(factor.y_sd > EPS * abs(factor.y_mean), factor.y_sd**2, np.nan)
-    job.notes.cautions += findings.about_leaks(job, in_basis, mean_square)
-    uncertainty = findings.why_no_uncertainty(job, history) or _uncertainty(
+    job.notes.cautions += cautions.about_leaks(job, in_basis, mean_square)
+    uncertainty = cautions.why_no_uncertainty(job, history) or _uncertainty(
         job, in_basis, residual_sd
     )
     return job.outcome(in_basis, plain, history, r2, residual_sd, uncertainty)
 
 
 def _coefficients(job: Job) -> tuple[Coefficients, History | None]:
-    settings, factor, basis, history = job.settings, job.reduced.factor, job.design.basis, None
+    settings, factor, basis, history = job.settings, job.factored.factor, job.design.basis, None
     if isinstance(settings.solver, Exact):
         bias, slopes = 0 * factor.y_mean, exact.optimal_slopes(factor, job.penalty)
     else:
@@ -53,7 +53,7 @@ def _coefficients(job: Job) -> tuple[Coefficients, History | None]:
             solution.theta[1:] / factor.sd[:, None],
             solution.history,
         )
-        job.notes.cautions += findings.about_descent(solution, settings.solver)
+        job.notes.cautions += cautions.about_descent(solution, settings.solver)
 
     is_worth = (
         is_small(job.design, job.condensed.size) or factor.inflation > refinement.ILL_CONDITIONED
@@ -68,18 +68,18 @@ def _coefficients(job: Job) -> tuple[Coefficients, History | None]:
 
 
 def _uncertainty(job: Job, theta: np.ndarray, residual_sd: np.ndarray) -> Uncertainty:
-    factor, source, kind = job.reduced.factor, job.source, job.settings.robust
+    factor, source, kind = job.factored.factor, job.source, job.settings.robust
     errors = residual_sd / job.condensed.size**0.5
     sizes = np.hypot(factor.x_mean, factor.sd)
-    sizes = job.reduced.rounding.size[factor.columns] if source.taken_out else sizes
+    sizes = job.factored.rounding.size[factor.columns] if source.taken_out else sizes
     terms = sizes[:, None] * theta[1 + factor.columns]
     size = np.hypot.reduce([factor.y_mean, factor.y_sd, np.linalg.norm(terms, axis=0)])
-    as_saved = np.minimum(job.design.input_eps.max(initial=0) * size, findings.EXACT * factor.y_sd)
+    as_saved = np.minimum(job.design.input_eps.max(initial=0) * size, cautions.EXACT * factor.y_sd)
     is_exact = (
         residual_sd <= np.maximum(4 * source.working_eps * size, as_saved) + source.y_rounding
     )
-    job.notes.decisions += findings.about_exact_fits(is_exact, job.design)
-    white = inference.White(factor, job.design.basis, job.settings.intercept, factor.target)
+    job.notes.decisions += cautions.about_exact_fits(is_exact, job.design)
+    white = inference.WhitenedFit(factor, job.design.basis, job.settings.intercept, factor.target)
     if job.settings.rows_are_dependent:
         fit, k = factor.whitener(), len(errors)
         own = (
@@ -95,7 +95,7 @@ def _uncertainty(job: Job, theta: np.ndarray, residual_sd: np.ndarray) -> Uncert
     source = source if source.level_shares is None else source.with_keys()
     each = (robust_products(job, target, error**2) for target, error in enumerate(errors))
     sums = [source.fold(job.data.design.into(products)) for products in each]
-    job.notes.cautions += findings.about_leverage(sums)
+    job.notes.cautions += cautions.about_leverage(sums)
     return white.sandwich(kind, sums, is_exact)
 
 
@@ -110,7 +110,7 @@ def robust_products(job: Job, target: int, pooled: float) -> Products:
     least_freedom = job.source.working_eps**0.5 if kind == "HC3" else 1e-3
     weigh = Partial(_squared_scores, ROBUST[kind], correction, least_freedom, pooled)
     means = job.settings.intercept if shares is None else 1 / shares
-    return Products(job.reduced.factor.whitener(), target, means, job.condensed.weight, weigh)
+    return Products(job.factored.factor.whitener(), target, means, job.condensed.weight, weigh)
 
 
 def _squared_scores(

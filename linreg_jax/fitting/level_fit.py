@@ -10,11 +10,11 @@ from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted, listed
 from linreg_jax.fitting import dense_fit, least_squares
 from linreg_jax.fitting.design import terms_for
-from linreg_jax.fitting.estimates import AbsorbedEffects
 from linreg_jax.fitting.first_pass import condense
 from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.fitting.job import Job, Outcome, Settings
-from linreg_jax.fitting.within import Absorbed, Category, Layout, absorbed, categories_of
+from linreg_jax.fitting.models.estimates import AbsorbedEffects
+from linreg_jax.fitting.within import Category, Demeaned, Layout, categories_of, demean
 from linreg_jax.solvers import effects
 from linreg_jax.solvers.relations import Relations
 from linreg_jax.solvers.sandwich import Products
@@ -75,11 +75,11 @@ def fit(
 
 def take_out(
     settings: Settings, source: Source, degree: int, categories: list[Category]
-) -> Absorbed | None:
+) -> Demeaned | None:
     layout = Layout(source.schema, sorted(categories, key=lambda c: -len(c.column.levels)))
     if degree > 1:
         layout = dataclasses.replace(layout, basis=_basis(settings, source, degree, layout))
-    return absorbed(source, layout) if layout.schema == source.schema else None
+    return demean(source, layout) if layout.schema == source.schema else None
 
 
 def _basis(settings: Settings, source: Source, degree: int, layout: Layout) -> Basis:
@@ -104,7 +104,7 @@ def with_effects(outcome: Outcome, theta: np.ndarray, rank: int, within_r2: np.n
 
 
 def whole_theta(
-    taken: Absorbed, inner: np.ndarray, own: list[np.ndarray] | None = None
+    taken: Demeaned, inner: np.ndarray, own: list[np.ndarray] | None = None
 ) -> np.ndarray:
     """Turn coefficients of what the categories left into those of [1, all of x's columns].
 
@@ -131,18 +131,18 @@ def whole_theta(
     return theta
 
 
-def _of_targets(taken: Absorbed) -> list[np.ndarray]:
+def _of_targets(taken: Demeaned) -> list[np.ndarray]:
     return [values[:, len(taken.source.layout.kept) :] for values in taken.source.effects.values]
 
 
-def _absorbed_rank(taken: Absorbed) -> int:
+def _absorbed_rank(taken: Demeaned) -> int:
     """Count the absorbed effects, which leaves out the levels that are features."""
     layout = taken.source.layout
     own = (c.column.width for c in layout.categories if c.column.name not in layout.schema.absorbed)
     return taken.source.effects.rank - sum(own) if layout.schema.absorbed else 0
 
 
-def relations(taken: Absorbed, inner: Relations | None) -> Relations | None:
+def relations(taken: Demeaned, inner: Relations | None) -> Relations | None:
     """Give what held in all fitted rows: the features that levels explain, and which levels met."""
     found = [] if inner is None else [(whole_theta(taken, inner.matrix), inner.tolerance)]
     if (free := taken.source.effects.free) is not None:
@@ -166,7 +166,7 @@ def _history(inner: Outcome, found: effects.Effects) -> History | None:
     )
 
 
-def _about_effects(taken: Absorbed) -> list[str]:
+def _about_effects(taken: Demeaned) -> list[str]:
     found, cautions = taken.source.effects, []
     names = listed([category.column.name for category in taken.source.layout.categories])
     if found.distance > effects.TOLERANCE:
@@ -183,7 +183,7 @@ def _about_effects(taken: Absorbed) -> list[str]:
 
 
 def _uncertainty(
-    taken: Absorbed, job: Job, inner: Outcome, theta: np.ndarray, r2: np.ndarray
+    taken: Demeaned, job: Job, inner: Outcome, theta: np.ndarray, r2: np.ndarray
 ) -> Uncertainty:
     """Spread the slopes' covariance over the model's terms, and add that of a category's levels."""
     errors, layout = inner.uncertainty, taken.source.layout
@@ -220,12 +220,12 @@ def _uncertainty(
     return dataclasses.replace(errors, f=errors.f_of(theta, places, taken.design.basis)[0])
 
 
-def _with_levels(taken: Absorbed, job: Job, errors: Uncertainty, pooled: np.ndarray) -> Uncertainty:
+def _with_levels(taken: Demeaned, job: Job, errors: Uncertainty, pooled: np.ndarray) -> Uncertainty:
     """A level's effect is the mean of its own noise, less what its rows' x makes of the slopes.
 
     Those means are independent of each other, and under one variance also of the slopes.
     """
-    [category], factor = taken.source.layout.categories, job.reduced.factor
+    [category], factor = taken.source.layout.categories, job.factored.factor
     roots, variances = [], []
     for target, root in enumerate(errors.roots):
         root = np.vstack([0 * root[0], root[1:]])
@@ -247,7 +247,7 @@ def _with_levels(taken: Absorbed, job: Job, errors: Uncertainty, pooled: np.ndar
     )
 
 
-def _robust_level_moments(taken: Absorbed, products: Products) -> tuple[np.ndarray, np.ndarray]:
+def _robust_level_moments(taken: Demeaned, products: Products) -> tuple[np.ndarray, np.ndarray]:
     """Give the variance of each level's mean, and its covariance with the whitened slopes."""
 
     def squared_scores(block: Rows) -> Keyed:

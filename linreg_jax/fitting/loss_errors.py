@@ -8,7 +8,7 @@ from jax.tree_util import Partial
 
 from linreg_jax.core.arrays import AnyArray, namespace
 from linreg_jax.core.losses import Huber
-from linreg_jax.fitting import dependence, findings, inference
+from linreg_jax.fitting import cautions, dependence, inference
 from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.fitting.job import Job
 from linreg_jax.solvers.any_loss import Minimum
@@ -18,7 +18,7 @@ from linreg_jax.solvers.row_problem import RowProblem
 from linreg_jax.solvers.sandwich import Fitted
 
 
-def huber(job: Job, minima: list[Minimum], white: inference.White) -> Uncertainty | str:
+def huber(job: Job, minima: list[Minimum], white: inference.WhitenedFit) -> Uncertainty | str:
     """Give Huber's own errors, as RLM's H1, or under weights or `robust` a sandwich."""
     rows, scales, sums = job.condensed.size, [], []
     needs_sandwich = job.settings.robust or job.settings.rows_are_dependent
@@ -41,9 +41,9 @@ def huber(job: Job, minima: list[Minimum], white: inference.White) -> Uncertaint
 
 
 def _sandwich(
-    job: Job, minima: list[Minimum], white: inference.White, sums: list[Any]
+    job: Job, minima: list[Minimum], white: inference.WhitenedFit, sums: list[Any]
 ) -> Uncertainty:
-    job.notes.cautions += findings.about_leverage(sums)
+    job.notes.cautions += cautions.about_leverage(sums)
     if not job.settings.rows_are_dependent:
         return white.sandwich("sandwich", sums)
     scores = [
@@ -70,7 +70,7 @@ def _huber_parts(loss: Huber, curvature: float, square: float, rows: Fitted) -> 
     }
 
 
-def quantile(job: Job, minima: list[Minimum], white: inference.White) -> Uncertainty | str:
+def quantile(job: Job, minima: list[Minimum], white: inference.WhitenedFit) -> Uncertainty | str:
     """Give Powell's sandwich, whose bread is the density of the residuals near 0."""
     rows, sums = job.condensed.size, []
     for (theta, *_), problem, _ in minima:

@@ -8,11 +8,12 @@ from jax.tree_util import Partial
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.losses import Huber, Loss, Quantile
 from linreg_jax.data.messages import quoted
-from linreg_jax.fitting import findings, inference, loss_errors, target_losses
+from linreg_jax.fitting import cautions, inference, loss_errors, target_losses
 from linreg_jax.fitting.job import Job, Outcome
 from linreg_jax.solvers import any_loss, strategy
 from linreg_jax.solvers.options import Descent
-from linreg_jax.solvers.row_problem import RowProblem, Sample
+from linreg_jax.solvers.row_problem import RowProblem
+from linreg_jax.solvers.target_sample import TargetSample
 from linreg_jax.sources.sampling import sample
 
 _MAX_SWING = 1e10
@@ -20,21 +21,21 @@ _MAX_SWING = 1e10
 
 
 def fit(job: Job, solver: Descent, loss: Loss) -> Outcome:
-    factor, basis, k = job.reduced.factor, job.design.basis, len(job.design.targets)
+    factor, basis, k = job.factored.factor, job.design.basis, len(job.design.targets)
     solution, minima = strategy.other_loss(problems := _problems(job, loss), solver, job.data)
-    job.notes.cautions += findings.about_descent(solution, solver)
+    job.notes.cautions += cautions.about_descent(solution, solver)
     slopes = solution.theta[1:] / factor.sd[:, None]
     theta = factor.theta(solution.theta[0], slopes, basis.terms.count)
-    if not solver.is_directed:
+    if not solver.is_manual:
         _refuse_swamping(job, slopes, np.array([one.sample.spread for one in problems]))
-    job.notes.cautions += findings.about_leaks(job, theta, factor.mean_square(slopes))
+    job.notes.cautions += cautions.about_leaks(job, theta, factor.mean_square(slopes))
 
-    uncertainty = findings.why_no_uncertainty(job, solution.history)
+    uncertainty = cautions.why_no_uncertainty(job, solution.history)
     if not isinstance(loss, Huber | Quantile):
         uncertainty = (
             "the formulas hold for squared error, Huber and Quantile, not for another loss"
         )
-    white = inference.White(factor, basis, job.settings.intercept, factor.root @ slopes)
+    white = inference.WhitenedFit(factor, basis, job.settings.intercept, factor.root @ slopes)
     errors = loss_errors.huber if isinstance(loss, Huber) else loss_errors.quantile
     used = target_losses.joined(loss, [minimum.problem.loss for minimum in minima])
     figures = (
@@ -47,7 +48,7 @@ def fit(job: Job, solver: Descent, loss: Loss) -> Outcome:
 
 def _refuse_swamping(job: Job, slopes: np.ndarray, spreads: np.ndarray) -> None:
     """A level whose rows are mostly fill values is fitted to them, at the cost of all digits."""
-    factor = job.reduced.factor
+    factor = job.factored.factor
     swing = np.minimum(np.linalg.norm(factor.root @ slopes, axis=0), factor.y_sd)
     for target in np.flatnonzero((swing > _MAX_SWING * spreads) & (spreads > 0)):
         column = factor.columns[np.argmax(abs(slopes[:, target]) * factor.sd)]
@@ -71,7 +72,7 @@ def _problems(job: Job, loss: Loss) -> list[RowProblem]:
     is_even = not np.ptp(weights) and math.isclose(weight, rows * weights[0], rel_tol=1e-12)
     return [
         RowProblem(
-            job.reduced.factor,
+            job.factored.factor,
             job.penalty,
             settings.intercept,
             job.source.working_eps,
@@ -79,7 +80,7 @@ def _problems(job: Job, loss: Loss) -> list[RowProblem]:
             design.then(Partial(_with_target, target)) if y.shape[1] > 1 else design,
             rows,
             weight,
-            Sample(x, y[:, target], None if is_even else weights),
+            TargetSample(x, y[:, target], None if is_even else weights),
             own,
         )
         for target, own in enumerate(target_losses.split(loss, y[:100]))

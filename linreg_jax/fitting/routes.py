@@ -32,8 +32,8 @@ def route(settings: Settings, source: Source, degree: int) -> Route:
     """
     schema, solver = source.schema, settings.solver
     features, absorbed = categories_of(schema)
-    is_directed = not isinstance(solver, Exact) and solver.is_directed
-    must_be_dense = degree > 1 or is_directed or isinstance(source, GivenMoments)
+    is_manual = not isinstance(solver, Exact) and solver.is_manual
+    must_be_dense = degree > 1 or is_manual or isinstance(source, GivenMoments)
     needs_factor = must_be_dense or isinstance(solver, Exact)
     narrow = MAX_COLUMNS if needs_factor else MAX_FACTORED
     if settings.penalised and not needs_factor:

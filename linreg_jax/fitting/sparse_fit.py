@@ -9,13 +9,13 @@ from linreg_jax.core.features import Basis
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.data.messages import counted
 from linreg_jax.data.notes import Notes
-from linreg_jax.fitting import findings, level_fit, target_losses
+from linreg_jax.fitting import cautions, level_fit, target_losses
 from linreg_jax.fitting.design import Design, terms_for
+from linreg_jax.fitting.factoring import trusted_factor
 from linreg_jax.fitting.first_pass import check_sizes
 from linreg_jax.fitting.job import Outcome, Settings
 from linreg_jax.fitting.penalties import ColumnPenalties
-from linreg_jax.fitting.reduction import trusted_factor
-from linreg_jax.fitting.within import Absorbed, Category
+from linreg_jax.fitting.within import Category, Demeaned
 from linreg_jax.solvers import matrix_free
 from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.solution import side_by_side
@@ -49,7 +49,7 @@ def fit(settings: Settings, source: Source, categories: list[Category]) -> Outco
     )
     solution = side_by_side(list(solutions))
     notes.cautions += _about_columns(x, design, penalties, left_out)
-    notes.cautions += findings.about_descent(solution, solver)
+    notes.cautions += cautions.about_descent(solution, solver)
 
     theta, n = x.theta(solution.theta), design.schema.width
     theta[: n + 1] = penalties.within_bounds(theta[: n + 1], x.mean[:n])
@@ -62,7 +62,7 @@ def fit(settings: Settings, source: Source, categories: list[Category]) -> Outco
         )
         r2 = 1 - mean_square / np.where(variance > 0, variance, np.nan)
         residual_sd = np.sqrt(mean_square * (x.count / dof if dof > 0 else np.nan))
-    why = findings.why_biased(settings) if settings.penalised else _why_no_errors(design, solver)
+    why = cautions.why_biased(settings) if settings.penalised else _why_no_errors(design, solver)
     outcome = Outcome(
         design,
         theta,
@@ -80,7 +80,7 @@ def fit(settings: Settings, source: Source, categories: list[Category]) -> Outco
     return level_fit.with_effects(outcome, theta, len(theta) - 1 - n, np.full(k, np.nan))
 
 
-def _estimated(x: Standardised, design: Design, taken: Absorbed | None) -> int:
+def _estimated(x: Standardised, design: Design, taken: Demeaned | None) -> int:
     """Count the coefficients. An absorbed category's levels add up to the constant."""
     if taken is not None:
         return int(np.isin(x.columns, taken.source.layout.kept).sum()) + taken.source.effects.rank
@@ -124,32 +124,30 @@ def problem(
     return SparseProblem(x, y, penalty, loss)
 
 
-def _explained(taken: Absorbed, penalties: ColumnPenalties, notes: Notes) -> tuple[np.ndarray, Any]:
+def _explained(taken: Demeaned, penalties: ColumnPenalties, notes: Notes) -> tuple[np.ndarray, Any]:
     kept = taken.source.layout.kept
-    reduced = trusted_factor(
+    factored = trusted_factor(
         taken.condensed, taken.source, True, penalties.take(kept, taken.sd), False
     )
-    if len(left_out := kept[reduced.left_out]):
-        notes.cautions.append(findings.explained(taken.design.names_of(left_out)))
-    return left_out, level_fit.relations(taken, reduced.relations)
+    if len(left_out := kept[factored.left_out]):
+        notes.cautions.append(cautions.explained(taken.design.names_of(left_out)))
+    return left_out, level_fit.relations(taken, factored.relations)
 
 
 def _about_columns(
     x: Standardised, design: Design, penalties: ColumnPenalties, left_out: np.ndarray | None
 ) -> list[str]:
-    cautions, n = [], design.schema.width
+    found, n = [], design.schema.width
     is_constant = np.ones(len(x.mean), bool)
     is_constant[x.columns] = is_constant[[] if left_out is None else left_out] = False
     if len(constant := np.flatnonzero(is_constant[:n])):
-        cautions.append(
-            f"Constant or empty, so given the coefficient 0: {design.listed(constant)}."
-        )
+        found.append(f"Constant or empty, so given the coefficient 0: {design.listed(constant)}.")
     if left_out is None and (free := int(penalties.is_free.sum())) > 1 and free > n / 2:
-        cautions.append(
+        found.append(
             f"{counted(free, 'column')} without a penalty are too many to check for redundancy. If "
             "several fits are equally good, this is the shortest. Set l2 to make the choice yours."
         )
-    return cautions
+    return found
 
 
 def _why_no_errors(design: Design, solver: Descent) -> str:

@@ -13,6 +13,7 @@ from linreg_jax.core.passes import Pass
 from linreg_jax.core.redundancy import evident_rounding
 from linreg_jax.core.sparse import Split, is_sparse, level_codes
 from linreg_jax.data.expressions import Expression
+from linreg_jax.data.messages import NO_ROWS
 from linreg_jax.data.schema import Column, Schema
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.first_pass import Condensed, checked
@@ -105,7 +106,7 @@ class Within(View):
         inner = Schema(tuple(Column(f"{j}") for j in range(len(names))), features, schema.targets)
         super().__init__(source, self._less_effects, inner)
         self.layout, self.effects, self.shares = layout, found, shares
-        self.absorbed, self.taken_out = found.rank - 1, [c.column for c in layout.categories]
+        self.absorbed_dof, self.taken_out = found.rank - 1, [c.column for c in layout.categories]
         self.level_shares = shares if len(layout.categories) == 1 else None
 
     @property
@@ -128,7 +129,7 @@ class Within(View):
         return View(self._source.with_keys(), with_codes, self.schema)
 
 
-class Absorbed(NamedTuple):
+class Demeaned(NamedTuple):
     source: Within
     condensed: Condensed
     design: Design
@@ -138,7 +139,7 @@ class Absorbed(NamedTuple):
     """Both of the columns that stay and of the targets, before the effects were taken from them."""
 
 
-def absorbed(source: Source, layout: Layout) -> Absorbed | None:
+def demean(source: Source, layout: Layout) -> Demeaned | None:
     """Find the effects in one pass, and condense what they leave in a second.
 
     Give None if the first pass revised the schema.
@@ -182,7 +183,7 @@ def absorbed(source: Source, layout: Layout) -> Absorbed | None:
     inner = Design(within.schema, centres, source.one_target, coarsest, ranks)
     within.y_rounding = 8 * EPS * np.hypot(origin + offset, sd)[n:] + 10 * found.distance * sd[n:]
     moments = checked(within.fold(Pass()), inner, source.working_eps)
-    return Absorbed(within, Condensed(inner, moments), design, origin + offset, sd)
+    return Demeaned(within, Condensed(inner, moments), design, origin + offset, sd)
 
 
 def _first_look(source: Source, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -197,5 +198,5 @@ def _first_look(source: Source, layout: Layout) -> tuple[np.ndarray, np.ndarray]
         return None
 
     if not (looks := [look for look in hosts.gather(local) if look]):
-        raise ValueError("There are no rows to fit.")
+        raise ValueError(NO_ROWS)
     return looks[0][0], np.max([rounding for _, rounding in looks], axis=0)

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from linreg_jax.core.runs import Run, Sweep
 from linreg_jax.core.status import Status
-from linreg_jax.fitting.model import Model
+from linreg_jax.fitting.models.model import Model
 from linreg_jax.plot.style import ACCENT, INK, MAX_POINTS, MUTED, styled
 
 

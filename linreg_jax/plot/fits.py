@@ -9,10 +9,10 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 from scipy import special
 
-from linreg_jax.fitting.curves import Curves, has_other_columns
-from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.residuals import MAX_COOKS, Residuals
-from linreg_jax.fitting.sample import Sample
+from linreg_jax.fitting.models.model import Model
+from linreg_jax.fitting.models.residuals import MAX_COOKS, Residuals
+from linreg_jax.fitting.models.sample import Sample
+from linreg_jax.plot.curves import Curves, has_other_columns
 from linreg_jax.plot.style import ACCENT, INK, MUTED, literal, scatter, shortened, styled
 
 _MAX_TERMS = 30
@@ -123,7 +123,7 @@ def leverage(
 
 
 def _standardised(rows: Residuals, sample: Sample) -> np.ndarray:
-    return rows.freed / np.where(sample.all_rows.sd > 0, sample.all_rows.sd, np.inf)[None]
+    return rows.adjusted / np.where(sample.all_rows.sd > 0, sample.all_rows.sd, np.inf)[None]
 
 
 def coefficients(

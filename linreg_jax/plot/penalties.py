@@ -7,8 +7,8 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 
-from linreg_jax.fitting.choice import CrossValidation, named, standard_error
 from linreg_jax.fitting.design import Design
+from linreg_jax.fitting.validation.choice import CrossValidation, named, standard_error
 from linreg_jax.plot.style import ACCENT, INK, MUTED, literal, styled
 
 _NAMED_TERMS = 8

@@ -13,10 +13,10 @@ from scipy import special
 
 from linreg_jax.core.sparse import dense
 from linreg_jax.data.messages import counted, quoted
-from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.residuals import MAX_COOKS
-from linreg_jax.fitting.sample import Sample
-from linreg_jax.fitting.summary import number
+from linreg_jax.fitting.models.model import Model
+from linreg_jax.fitting.models.residuals import MAX_COOKS
+from linreg_jax.fitting.models.sample import Sample
+from linreg_jax.fitting.models.summary import number
 
 _LEAST_DOF = 15
 _BY_CHANCE = 0.002
@@ -114,7 +114,7 @@ def _fan(squares: np.ndarray, along: np.ndarray) -> tuple[float, str]:
 
 def _spread(model: Model, sample: Sample) -> Check:
     """Look along the prediction and, if that shows nothing, along each of the features."""
-    squares = sample.residuals.freed[:, 0] ** 2
+    squares = sample.residuals.adjusted[:, 0] ** 2
     known, columns = np.isfinite(squares), {"the prediction": sample.predicted[:, 0]}
     if (schema := model.design.schema).width <= _MAX_FEATURES:
         features = dense(sample.x[:, : schema.width]).T
@@ -199,7 +199,7 @@ def _bend(model: Model, sample: Sample) -> Check:
 
 
 def _tails(model: Model, sample: Sample) -> Check:
-    residuals = sample.residuals.freed[:, 0] / sample.residuals.scaled[:, 0].std()
+    residuals = sample.residuals.adjusted[:, 0] / sample.residuals.scaled[:, 0].std()
     far, chance = int(np.sum(abs(residuals) > _FAR)), 2 * special.ndtr(-_FAR)
     if (
         far < 5 * chance * len(residuals)

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from linreg_jax import plot
 from linreg_jax.data.messages import counted
 from linreg_jax.data.output import replacing
-from linreg_jax.fitting.curves import deviations, has_other_columns, users_of_columns
-from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.sample import Sample
+from linreg_jax.fitting.models.model import Model
+from linreg_jax.fitting.models.sample import Sample
+from linreg_jax.plot.curves import deviations, has_other_columns, users_of_columns
 from linreg_jax.plot.descent import path_on_contours, rates
 from linreg_jax.report.checks import is_exact
 from linreg_jax.report.replay import Replay

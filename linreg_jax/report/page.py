@@ -8,9 +8,9 @@ from importlib import resources
 
 from linreg_jax.data.messages import counted, quoted
 from linreg_jax.data.notes import printable
-from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.sample import Sample
-from linreg_jax.fitting.summary import Section, as_html, escaped, loss_name, number, verdict
+from linreg_jax.fitting.models.model import Model
+from linreg_jax.fitting.models.sample import Sample
+from linreg_jax.fitting.models.summary import Section, as_html, escaped, loss_name, number, verdict
 from linreg_jax.report import figures
 from linreg_jax.report.checks import checks
 

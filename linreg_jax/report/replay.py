@@ -6,8 +6,8 @@ So there is no loop to compile.
 
 import numpy as np
 
-from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.sufficient import equivalent_rows
+from linreg_jax.fitting.data_moments import equivalent_rows
+from linreg_jax.fitting.models.model import Model
 
 _MAX_TERMS = 200
 _MAX_STEPS = 20_000

@@ -10,8 +10,9 @@ from linreg_jax.core.losses import Huber, Loss, Quantile
 from linreg_jax.solvers import huber, newton, quantile
 from linreg_jax.solvers.derivatives import terms
 from linreg_jax.solvers.problem import Point
-from linreg_jax.solvers.row_problem import RowProblem, Sample
+from linreg_jax.solvers.row_problem import RowProblem
 from linreg_jax.solvers.solution import Solution
+from linreg_jax.solvers.target_sample import TargetSample
 
 _SAMPLE_VALUES = 1 << 20
 _MAX_SAMPLE_ROWS = 1 << 15
@@ -88,7 +89,7 @@ def _has_cost(problem: RowProblem, theta: np.ndarray, cost: float) -> bool:
     return math.isclose(point.cost, cost, rel_tol=slack, abs_tol=blur)
 
 
-def as_pinball(loss: Loss, sample: Sample) -> tuple[float, float] | None:
+def as_pinball(loss: Loss, sample: TargetSample) -> tuple[float, float] | None:
     """Give τ and a factor, if the loss is a multiple of a quantile's, however it was written."""
     if isinstance(loss, Huber | Quantile):
         return (loss.tau, 1.0) if isinstance(loss, Quantile) else None

@@ -22,7 +22,7 @@ _PIECES = 65536, 8192, 512
 _complete: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
 
 
-class Terms(NamedTuple):
+class Derivatives(NamedTuple):
     """What each row adds to J and to its derivatives, before its weight."""
 
     loss: AnyArray
@@ -32,7 +32,7 @@ class Terms(NamedTuple):
     """The mean curvature on the way to the target, which an outlier has even under Huber's loss."""
 
 
-def terms(loss: Loss, predictions: AnyArray, y: AnyArray) -> Terms:
+def terms(loss: Loss, predictions: AnyArray, y: AnyArray) -> Derivatives:
     """Differentiate the loss at vectors of predictions and targets, in NumPy or in JAX."""
     if not isinstance(predictions, np.ndarray):
         return _terms(loss, predictions, y)
@@ -45,16 +45,16 @@ def terms(loss: Loss, predictions: AnyArray, y: AnyArray) -> Terms:
             piece[0, :count], piece[1, :count] = predictions[start:end], y[start:end]
             piece[:, count:], start = piece[:, :1], end
             pieces.append([np.asarray(t)[:count] for t in _program(structure)(leaves, piece)])
-    return Terms(
+    return Derivatives(
         *(pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True)))
     )
 
 
-def huber_terms(loss: Huber, predictions: AnyArray, y: AnyArray) -> Terms:
+def huber_terms(loss: Huber, predictions: AnyArray, y: AnyArray) -> Derivatives:
     """Give Huber's terms in closed form, as a check. They serve only where the secant is moot."""
     slope = loss.slope(residuals := predictions - y)
     inside = (slope == residuals).astype(slope.dtype)
-    return Terms(slope * (residuals - slope / 2), slope, inside, inside)
+    return Derivatives(slope * (residuals - slope / 2), slope, inside, inside)
 
 
 def compile_for_all_rows(loss: Loss) -> None:
@@ -66,7 +66,7 @@ def compile_for_all_rows(loss: Loss) -> None:
         _complete.add(program)
 
 
-def _terms(loss: Loss, predictions: jax.Array, y: jax.Array) -> Terms:
+def _terms(loss: Loss, predictions: jax.Array, y: jax.Array) -> Derivatives:
     require_shape(losses := loss(predictions, y), y.shape, "loss must give one value for each row.")
     slopes = jax.grad(lambda predictions: loss(predictions, y).sum())
     slope, curvature = jax.jvp(slopes, (predictions,), (jnp.ones_like(y),))
@@ -74,7 +74,7 @@ def _terms(loss: Loss, predictions: jax.Array, y: jax.Array) -> Terms:
     has_secant = (loss(y, y) == 0) & (predictions != y)
     secant = jnp.where(has_secant, (slope - slopes(y)) / (predictions - y), 0)
     curvature = jnp.fmax(curvature, 0)
-    return Terms(losses, slope, curvature, jnp.fmax(secant, curvature))
+    return Derivatives(losses, slope, curvature, jnp.fmax(secant, curvature))
 
 
 @functools.lru_cache(MAX_PROGRAMS)

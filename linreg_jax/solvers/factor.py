@@ -119,9 +119,11 @@ class Factor:
 
     def theta(self, bias: np.ndarray, slopes: np.ndarray, columns: int) -> np.ndarray:
         """Give θ for all the design's columns. `bias` is the prediction at the means of x."""
-        return self.spread(np.concatenate([[bias - self.x_mean @ slopes], slopes]), columns)
+        return self.in_design_order(
+            np.concatenate([[bias - self.x_mean @ slopes], slopes]), columns
+        )
 
-    def spread(self, theta: np.ndarray, columns: int) -> np.ndarray:
+    def in_design_order(self, theta: np.ndarray, columns: int) -> np.ndarray:
         """Put θ in the design's order, with 0 for the columns that were left out."""
         full = np.zeros((columns + 1, theta.shape[1]))
         full[0], full[1 + self.columns] = theta[0], theta[1:]
@@ -163,7 +165,7 @@ class Factor:
         floor = self.residual_variance + (left**2).sum(axis=0)
         return dataclasses.replace(self, root=root, target=target, residual_variance=floor)
 
-    def sharpened(self, moments: Moments, intercept: bool) -> tuple["Factor", float]:
+    def reorthogonalised(self, moments: Moments, intercept: bool) -> tuple["Factor", float]:
         """Factor rows from their moments under `whitener`, which is as accurate as their QR.
 
         Also give the inflation of those moments, which is small if whitening worked.

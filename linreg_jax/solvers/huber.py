@@ -10,7 +10,8 @@ from linreg_jax.core.losses import Huber, Quantile, delta_for
 from linreg_jax.core.twofloat import power_of_two
 from linreg_jax.solvers import newton
 from linreg_jax.solvers.near_rows import vertex_near
-from linreg_jax.solvers.row_problem import Plane, RowProblem, Sample
+from linreg_jax.solvers.row_problem import Plane, RowProblem
+from linreg_jax.solvers.target_sample import TargetSample
 
 _MAX_TURNS = 100
 _BIN_BITS = 14
@@ -48,7 +49,7 @@ def find_delta(
     return theta, Huber(_delta(problem, theta)), costs
 
 
-def greatest_delta(first: float, sample: Sample) -> float:
+def greatest_delta(first: float, sample: TargetSample) -> float:
     """With about a third of the rows far out on one side, δ and θ push each other ever outwards.
 
     If δ passes this, it is taken from the residuals of the median's fit instead.

@@ -56,7 +56,7 @@ class Descent:
                 raise ValueError(f"steps is {self.steps:,}, and the limit is {MAX_STEPS:,}.")
 
     @property
-    def is_directed(self) -> bool:
+    def is_manual(self) -> bool:
         """Whether the user has a say in the steps. Another loss may have its steps counted."""
         told = self.alpha, self.optimizer, self.batch_size
         limits = (self.steps, self.epsilon) if self.loss is None else ()

@@ -55,7 +55,9 @@ def refined(
     at_zero = np.concatenate([[1], -factor.x_mean / units[:, 0]])[None]
     first = Sliced(TwoFloat.of(at_zero)).times(theta) + TwoFloat.of(factor.y_mean[None])
     theta = TwoFloat.concatenate([first, theta[1:].scaled(1 / units)])
-    theta = TwoFloat(*(factor.spread(part, basis.terms.count) for part in (theta.high, theta.low)))
+    theta = TwoFloat(
+        *(factor.in_design_order(part, basis.terms.count) for part in (theta.high, theta.low))
+    )
     plain = theta.high
     if basis.terms.degree > 1:
         plain = basis.to_plain(theta.fractions(), Fraction).astype(np.float64)

@@ -10,49 +10,17 @@ from jax.tree_util import Partial
 
 from linreg_jax.core import passes, status
 from linreg_jax.core.arrays import EPS, AnyArray, Rows, namespace, product
-from linreg_jax.core.losses import MEDIAN_OF_NORMAL_SIZE, Huber, weighted_quantile
+from linreg_jax.core.losses import Huber
 from linreg_jax.core.passes import Pass, Sums
-from linreg_jax.solvers.derivatives import Terms, compile_for_all_rows, huber_terms, terms
+from linreg_jax.solvers.derivatives import Derivatives, compile_for_all_rows, huber_terms, terms
 from linreg_jax.solvers.factor import Whitener, cholesky
 from linreg_jax.solvers.problem import Curved, Hessian, Measure, Point, Problem
 from linreg_jax.solvers.sandwich import Fitted, Products
+from linreg_jax.solvers.target_sample import TargetSample
 
 _VALUES_IN_A_CALL = 1 << 21
 _MAX_OFFSET = 1000
 """Columns whose mean is over so many deviations are centred a block at a time, to keep digits."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Sample:
-    """Rows of the design, with one target, drawn at random or all of them if they are few."""
-
-    x: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray | None
-    """None if all of the data's rows weigh the same."""
-
-    @property
-    def rows(self) -> Rows:
-        return Rows(self.x, self.y[:, None], self.weights)
-
-    @functools.cached_property
-    def median(self) -> float:
-        return self.quantile(self.y, 0.5)
-
-    @functools.cached_property
-    def spread(self) -> float:
-        """A deviation of y that outliers do not widen, and that ties do not make 0."""
-        return self.typical(abs(self.y - self.median)) / MEDIAN_OF_NORMAL_SIZE
-
-    def quantile(self, values: np.ndarray, share: float, among: Any = slice(None)) -> float:
-        """Give a quantile of values, one for each row."""
-        if self.weights is None:
-            return float(np.quantile(values[among], share, method="averaged_inverted_cdf"))
-        return float(weighted_quantile(values[among], self.weights[among], share))
-
-    def typical(self, sizes: np.ndarray, floor: float = 0.0, share: float = 0.5) -> float:
-        """Give a quantile of those sizes that are above a floor, or else the floor."""
-        return self.quantile(sizes, share, above) if (above := sizes > floor).any() else floor
 
 
 class Plane(NamedTuple):
@@ -79,7 +47,7 @@ class RowProblem(Curved):
     """Turns a block into the design's columns and this target."""
     rows: int
     weight: float
-    sample: Sample
+    sample: TargetSample
     loss: Any
 
     @property
@@ -89,7 +57,7 @@ class RowProblem(Curved):
     def with_loss(self, loss: Any) -> "RowProblem":
         return dataclasses.replace(self, loss=loss)
 
-    def on_sample(self, sample: Sample | None = None) -> "RowProblem":
+    def on_sample(self, sample: TargetSample | None = None) -> "RowProblem":
         """Give the problem of the sample alone, in the coordinates of all the data."""
         sample = sample or self.sample
         return dataclasses.replace(
@@ -222,7 +190,7 @@ class Targets(Problem):
         return sum(costs), Measure(*np.hstack(measures))
 
 
-def _loss_sums(differentiate: Callable[..., Terms], plane: Plane, block: Rows) -> AnyArray:
+def _loss_sums(differentiate: Callable[..., Derivatives], plane: Plane, block: Rows) -> AnyArray:
     """Sum the four terms, the squared slope, and slope × x."""
     xp, x, y = namespace(block.x), plane.shifted(block.x), block.y[:, 0]
     found = differentiate(plane.theta[0] + product(x, plane.theta[1:]), y)

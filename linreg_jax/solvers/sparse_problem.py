@@ -12,9 +12,10 @@ from linreg_jax.core.arrays import EPS, Rows
 from linreg_jax.core.losses import squared_error
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.sparse import origin_for
-from linreg_jax.solvers.derivatives import Terms, terms
+from linreg_jax.data.messages import NO_ROWS
+from linreg_jax.solvers.derivatives import Derivatives, terms
 from linreg_jax.solvers.problem import Point
-from linreg_jax.solvers.row_problem import Sample
+from linreg_jax.solvers.target_sample import TargetSample
 from linreg_jax.sources.slabs import Slabs
 
 _SAMPLE_ROWS = 1 << 18
@@ -39,7 +40,7 @@ class Standardised:
     def of(cls, held: Slabs, intercept: bool, left_out: np.ndarray | None = None) -> "Standardised":
         sizes = held.sum(lambda s: np.array([len(s.x), s.weights_or_ones.sum()]))
         if sizes is None or not sizes[1]:
-            raise ValueError("There are no rows to fit, or all of their weights are zero.")
+            raise ValueError(NO_ROWS)
         held = held.map(lambda slab: slab._replace(weights=slab.weights_or_ones / sizes[1]))
 
         def moments(slab: Rows) -> np.ndarray:
@@ -104,7 +105,7 @@ class Standardised:
 
 class Evaluation(NamedTuple):
     point: Point
-    terms: list[Terms]
+    terms: list[Derivatives]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +145,7 @@ class SparseProblem:
         plane = self.x.plane(theta)
         return self.x.rows.sum(lambda slab, y: slab.weights @ (y - plane(slab.x)) ** 2, self.y)
 
-    def sample(self, theta: np.ndarray | None = None) -> Sample:
+    def sample(self, theta: np.ndarray | None = None) -> TargetSample:
         """Give y, or its residuals under θ, in all rows or in enough of them for a quantile."""
         every = slice(None, None, self.x.count // _SAMPLE_ROWS + 1)
         plane = self.x.plane(np.zeros(len(self.x.sd) + 1) if theta is None else theta)
@@ -153,4 +154,4 @@ class SparseProblem:
             return [np.array([y - plane(slab.x), slab.weights])[:, every]]
 
         values, weights = np.hstack(self.x.rows.sum(drawn, self.y))
-        return Sample(values[:, None][:, :0], values, weights if np.ptp(weights) else None)
+        return TargetSample(values[:, None][:, :0], values, weights if np.ptp(weights) else None)

@@ -6,11 +6,11 @@ import numpy as np
 
 from linreg_jax.core.optimizers import evaluates_cost
 from linreg_jax.core.rates import ladder
-from linreg_jax.solvers import any_loss, directed, huber, newton
+from linreg_jax.solvers import any_loss, huber, manual, newton
 from linreg_jax.solvers.any_loss import Minimum
 from linreg_jax.solvers.coordinates import Coordinates
-from linreg_jax.solvers.directed import FullData
 from linreg_jax.solvers.first_order import best_by_cost
+from linreg_jax.solvers.manual import FullData
 from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.preconditioner import preconditioner
 from linreg_jax.solvers.problem import LeastSquares, Measure
@@ -26,9 +26,9 @@ _MAX_NEWTON_STEPS = 20
 
 def least_squares(problem: LeastSquares, solver: Descent, data: FullData) -> Solution:
     """Left alone, sweep α on scaled features, and whiten them if that has not arrived."""
-    if solver.is_directed:
+    if solver.is_manual:
         with host_precision():
-            return directed.descend(problem, solver, data)
+            return manual.descend(problem, solver, data)
     factor, k = problem.factor, len(problem.y_centre)
     theta, swept = problem.feasible(np.zeros((len(factor.columns) + 1, k))), None
     is_cheap = not factor.is_wide and factor.root.size * k <= _DEAR_STEP
@@ -56,7 +56,7 @@ def _swept(problem: LeastSquares, solver: Descent, data: FullData) -> tuple[Solu
     point = problem.checked_at(coordinates.theta(phis[best]))
     path = newton.Path(point, problem.hessian(point), costs[best].tolist())
     (theta, history, _), _, measure = newton.verdict(
-        problem, path, directed.method_name(solver, problem.penalty)
+        problem, path, manual.method_name(solver, problem.penalty)
     )
     swept = tuple(alphas.tolist())
     history = dataclasses.replace(history, alpha=swept[best], swept=swept, whitened_at=None)
@@ -69,7 +69,7 @@ def other_loss(
     """Left alone, minimise each target's problem by passes. Also give each one's own result."""
     # A line search needs passes within a step, which only our own L-BFGS can make.
     searches = not solver.batch_size and solver.optimizer and evaluates_cost(solver.optimizer)
-    if searches or not solver.is_directed:
+    if searches or not solver.is_manual:
         limit = newton.MAX_STEPS if solver.steps is None else solver.steps
         minima = [any_loss.minimise(one, limit, solver.epsilon) for one in each]
         return side_by_side([minimum.solution for minimum in minima]), minima
@@ -77,6 +77,6 @@ def other_loss(
     if huber.needs_delta(solver.loss):
         each = [one.with_loss(any_loss.fit_sample(one, precision=1e-8)[1]) for one in each]
     with host_precision():
-        solution = directed.descend(Targets.of(each), solver, data)
+        solution = manual.descend(Targets.of(each), solver, data)
     own = [solution._replace(theta=theta[:, None]) for theta in solution.theta.T]
     return solution, [Minimum(s, one, one.at(s.theta)) for s, one in zip(own, each, strict=True)]

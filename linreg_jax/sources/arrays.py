@@ -11,6 +11,7 @@ from linreg_jax.core import passes
 from linreg_jax.core.arrays import EPS, SINGLE_EPS, Rows, in_numpy
 from linreg_jax.core.sparse import is_sparse, values_in_a_row
 from linreg_jax.data.keys import Codebook
+from linreg_jax.data.messages import NO_ROWS
 from linreg_jax.data.schema import Schema
 from linreg_jax.sources import devices, hosts
 from linreg_jax.sources.checks import eager_rows
@@ -39,7 +40,7 @@ class _Numeric(Source):
 
         forms = [theirs for theirs in hosts.gather(lambda: form) if theirs]
         if not forms:
-            raise ValueError("There are no rows to fit.")
+            raise ValueError(NO_ROWS)
         shapes, singles = zip(*forms, strict=True)
         if any(shape != shapes[0] for shape in shapes):
             raise ValueError("The processes have different numbers or kinds of columns.")

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -44,6 +44,12 @@ def host_blocks(chunk: Rows) -> Iterator[tuple[int, Rows]]:
     for start, shard in shards(chunk):
         for first in range(0, len(shard.x), size):
             yield start + first, to_host(shard, slice(first, first + size))
+
+
+def present_blocks(chunks: Iterable[Rows]) -> Iterator[Rows]:
+    """Give this process's rows that have weight, in order and in NumPy. No block is empty."""
+    blocks = (block.present() for chunk in chunks for _, block in host_blocks(chunk))
+    return (block for block in blocks if len(block.x))
 
 
 def shards(chunk: Rows) -> Iterator[tuple[int, Rows]]:

@@ -88,16 +88,13 @@ def group_sums(keyed: Source, expand: Transform, columns: int) -> GroupSums:
 def _batches(chunks: Iterator[Rows]) -> Iterator[list[Rows]]:
     """Hold blocks back until their groups have enough rows each to be worth a product."""
     waiting: list[Rows] = []
-    for chunk in chunks:
-        for _, block in devices.host_blocks(chunk):
-            if not len((block := block.present()).x):
-                continue
-            waiting.append(block)
-            groups, rows = np.ptp(block.y[:, -1]) + 1, sum(len(held.x) for held in waiting)
-            size = 8 * rows * (block.x.shape[1] + block.y.shape[1])
-            if rows >= _ROWS_PER_GROUP * groups or size > _MAX_WAITING_BYTES:
-                yield waiting
-                waiting = []
+    for block in devices.present_blocks(chunks):
+        waiting.append(block)
+        groups, rows = np.ptp(block.y[:, -1]) + 1, sum(len(held.x) for held in waiting)
+        size = 8 * rows * (block.x.shape[1] + block.y.shape[1])
+        if rows >= _ROWS_PER_GROUP * groups or size > _MAX_WAITING_BYTES:
+            yield waiting
+            waiting = []
     if waiting:
         yield waiting
 

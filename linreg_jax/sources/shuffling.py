@@ -61,8 +61,7 @@ def _windows(source: Source, deal: Folds, rows: int, width: int) -> Iterator[Cal
         [whole] = source.chunks()
         yield lambda number: whole.take(deal.members(number, len(whole.x))).present()
         return
-    chunks = View(source, Rows.dense).checked_chunks()
-    blocks = (b.present() for chunk in chunks for _, b in devices.host_blocks(chunk))
+    blocks = devices.present_blocks(View(source, Rows.dense).checked_chunks())
     if deal.count == 1:
         whole = joined(list(blocks))
         yield lambda _: whole

@@ -36,7 +36,7 @@ class Source(abc.ABC):
     """Whether two passes could give different rows, as files and generators can."""
     may_be_copy = True
     """Whether another process may hold the very same rows."""
-    absorbed = 0
+    absorbed_dof = 0
     """How many effects, besides the mean, have been taken out of the rows."""
     taken_out: Sequence[Column] = ()
     """The categories that they belong to."""

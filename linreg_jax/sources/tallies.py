@@ -9,6 +9,7 @@ import numpy as np
 from linreg_jax.core.arrays import Rows
 from linreg_jax.core.passes import block_rows, merged
 from linreg_jax.core.sparse import Part, values_in_a_row
+from linreg_jax.data.messages import NO_ROWS
 from linreg_jax.data.pipeline import overlapped
 from linreg_jax.sources import devices
 from linreg_jax.sources.source import Source
@@ -47,7 +48,7 @@ def tally(
     def local(chunks: Iterator[Rows]) -> dict[str, Any]:
         sums: dict[str, Any] = {}
         pairs = {(i, j): _Pairs(sizes[i], sizes[j]) for i, j in combinations}
-        for codes, values, totals in overlapped(of, host_blocks(chunks), workers=2):
+        for codes, values, totals in overlapped(of, cache_sized_blocks(chunks), workers=2):
             sums["totals"] = merged([sums.get("totals"), totals])
             for i, own in enumerate(codes := [c.astype(np.intp) for c in codes]):
                 if str(i) not in sums:
@@ -60,12 +61,12 @@ def tally(
 
     found = merged(source.on_each_host(local))
     if "totals" not in found:
-        raise ValueError("There are no rows to fit, or all of their weights are zero.")
+        raise ValueError(NO_ROWS)
     levels = [found[str(i)] for i in range(len(sizes))]
     return Tally(levels, {(i, j): found[f"{i} {j}"] for i, j in combinations}, found["totals"])
 
 
-def host_blocks(chunks: Iterator[Rows]) -> Iterator[Rows]:
+def cache_sized_blocks(chunks: Iterator[Rows]) -> Iterator[Rows]:
     """Give the rows that have weight, in order and in NumPy, in blocks that stay in cache."""
     for _, held in itertools.chain.from_iterable(map(devices.host_blocks, chunks)):
         size = block_rows(values_in_a_row(held.x) + held.y.shape[1])

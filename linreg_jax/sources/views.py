@@ -21,7 +21,7 @@ class View(Source):
         self.schema, self.one_target = schema or source.schema, source.one_target
         self.working_eps, self.device = source.working_eps, source.device
         self.chooses_features, self.is_global = source.chooses_features, source.is_global
-        self.absorbed = source.absorbed
+        self.absorbed_dof = source.absorbed_dof
 
     @property
     def rereadable(self) -> bool:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from linreg_jax.data.cells.texts import as_mask, buffers
 
+_HASHED_AT_ONCE = 1 << 16
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
@@ -57,12 +58,13 @@ class TextIndex:
         return np.where(as_mask(pc.equal(found, texts)), places, np.int32(-1))
 
 
-def _hashes(texts: pa.Array, seed: int, at_once: int = 1 << 16) -> np.ndarray:
+def _hashes(texts: pa.Array, seed: int) -> np.ndarray:
     """Add up each text's words of eight bytes, each mixed with how many bytes are left."""
     hashes = np.empty(len(texts), np.uint64)
-    for start in range(0, len(texts), at_once):
-        offsets, content = buffers(texts.slice(start, at_once))
-        padded = np.concatenate([content[offsets[0] : offsets[-1]], np.zeros(8, np.uint8)])
+    for start in range(0, len(texts), _HASHED_AT_ONCE):
+        offsets, content = buffers(texts.slice(start, _HASHED_AT_ONCE))
+        own = content[offsets[0] : offsets[-1]]
+        padded = np.pad(own, (0, 8))
         words_from = np.ndarray(len(padded) - 7, "<u8", padded, strides=1)
         counts = np.diff(offsets) // 8 + 1
         firsts = np.cumsum(counts) - counts
@@ -72,5 +74,5 @@ def _hashes(texts: pa.Array, seed: int, at_once: int = 1 << 16) -> np.ndarray:
         words += (left + (seed << 32)).astype(np.uint64) * _ODD
         for shift in 32, 29:
             words = (words ^ words >> shift) * _ODD
-        hashes[start : start + at_once] = np.add.reduceat(words ^ words >> 32, firsts)
+        hashes[start : start + _HASHED_AT_ONCE] = np.add.reduceat(words ^ words >> 32, firsts)
     return hashes.view(np.int64)

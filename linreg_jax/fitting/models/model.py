@@ -9,11 +9,11 @@ from linreg_jax.core.arrays import is_traced
 from linreg_jax.data.given import Data
 from linreg_jax.data.notes import warn
 from linreg_jax.data.options import Reading
-from linreg_jax.fitting import diagnostics, saving
-from linreg_jax.fitting.estimates import Estimates
-from linreg_jax.fitting.prediction import Interval, Predictions, Predictor
-from linreg_jax.fitting.sample import Sample, draw
-from linreg_jax.fitting.summary import TextTable, summary_table
+from linreg_jax.fitting.models import diagnostics, saving
+from linreg_jax.fitting.models.estimates import Estimates
+from linreg_jax.fitting.models.prediction import Interval, Predictions, Predictor
+from linreg_jax.fitting.models.sample import Sample, draw
+from linreg_jax.fitting.models.summary import TextTable, summary_table
 
 
 class Model(Estimates):
@@ -95,7 +95,7 @@ class Model(Estimates):
 
         A table's target and weights are the columns that were fitted, unless they are given.
         """
-        data = diagnostics.Known(self.predictor(), x, y, weights, reading)
+        data = diagnostics.LabelledData(self.predictor(), x, y, weights, reading)
         rows, *scores = diagnostics.evaluate(data)
         warn(data.predictor.notes.cautions)
         return {
@@ -111,7 +111,7 @@ class Model(Estimates):
         A row that was left out has NaN. Leverage needs standard errors and no absorbed effects, and
         Cook's distance also needs squared error.
         """
-        data = diagnostics.Known(self.predictor(), x, y, weights, reading)
+        data = diagnostics.LabelledData(self.predictor(), x, y, weights, reading)
         residual, leverage, cooks = diagnostics.influence(self, data)
         warn(data.predictor.notes.cautions)
         return {

@@ -18,8 +18,8 @@ from linreg_jax.solvers import redundancy
 from linreg_jax.solvers.factor import MAX_ERROR, Factor, solve_triangle
 from linreg_jax.solvers.redundancy import Pruned, Recipes, Rounding
 from linreg_jax.solvers.relations import Relations
+from linreg_jax.solvers.reorthogonalisation import reorthogonalised
 from linreg_jax.solvers.sandwich import leverages
-from linreg_jax.solvers.sharpening import sharpened
 from linreg_jax.sources.source import GivenMoments, Source
 
 _MAX_ERROR_IN_ONE_PASS = 1e-7
@@ -28,7 +28,7 @@ _MAX_RESIDUAL_ERROR = 1e-8
 _MAX_RESIDUAL_ERROR_IN_ONE_PASS = 1e-4
 
 
-class Reduced(NamedTuple):
+class Factored(NamedTuple):
     factor: Factor
     rounding: Rounding
     recipes: Recipes
@@ -84,7 +84,7 @@ def trusted_factor(
     intercept: bool,
     penalties: ColumnPenalties | None,
     residual: bool,
-) -> Reduced:
+) -> Factored:
     """Factor the moments. Where they square away too many digits, pass over the rows again.
 
     Only if the `residual` variance is wanted does a nearly exact fit need such a pass.
@@ -93,7 +93,7 @@ def trusted_factor(
     is_free = np.ones(n, bool) if penalties is None else penalties.is_free
     factor, rounding = first_factor(condensed, intercept, not is_free.all(), eps)
     if factor.is_wide:
-        return Reduced(factor, rounding, {})
+        return Factored(factor, rounding, {})
 
     recipes: Recipes = {}
     if condensed.moments is not None and is_free.any() and eps * factor.inflation > MAX_ERROR:
@@ -109,16 +109,16 @@ def trusted_factor(
         error, residual_error = moment_errors(others, l2, eps)
     residual_error *= residual
     is_precise = error <= MAX_ERROR and residual_error <= _MAX_RESIDUAL_ERROR
-    reduced = Reduced(factor, rounding, recipes)
+    factored = Factored(factor, rounding, recipes)
     if not is_precise and not source.rereadable:
         require_one_pass_enough(factor, error, source, condensed.design)
         known = residual_error <= _MAX_RESIDUAL_ERROR_IN_ONE_PASS
-        reduced, is_precise = reduced._replace(error=error, residual_known=known), True
+        factored, is_precise = factored._replace(error=error, residual_known=known), True
 
     for _ in range(_MAX_EXTRA_PASSES):
         if not is_precise:
             design = pass_for(condensed.design.basis)
-            factor, inflation = sharpened(factor, source.fold, design, intercept, eps)
+            factor, inflation = reorthogonalised(factor, source.fold, design, intercept, eps)
         if is_free.all():
             factor, more, _ = _pruned(factor, rounding, condensed, source, intercept)
             recipes.update(more)
@@ -129,7 +129,7 @@ def trusted_factor(
         attainable = max(MAX_ERROR, 4 * eps * len(factor.columns))
         if is_precise or min(eps * inflation, moment_errors(factor, l2, eps)[0]) <= attainable:
             break
-    return reduced._replace(factor=factor)
+    return factored._replace(factor=factor)
 
 
 def moment_errors(factor: Factor, l2: float, eps: float) -> tuple[float, float]:
@@ -191,7 +191,7 @@ def _pruned(
 
     Large values are rounded most and are often the noisiest, which fools the classical test.
     """
-    dof = condensed.size - len(factor.columns) - intercept - source.absorbed
+    dof = condensed.size - len(factor.columns) - intercept - source.absorbed_dof
     pruned = redundancy.without_redundant(factor, rounding, dof)
     if not pruned.doubtful or not source.rereadable:
         return pruned

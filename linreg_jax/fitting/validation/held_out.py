@@ -12,13 +12,13 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis
 from linreg_jax.core.moments import Moments, merge
 from linreg_jax.data.notes import Notes
-from linreg_jax.fitting import reduction
+from linreg_jax.fitting import factoring
 from linreg_jax.fitting.bases import Powers, pass_for, powers_for
 from linreg_jax.fitting.design import Design, terms_for
 from linreg_jax.fitting.first_pass import Condensed, first_pass
 from linreg_jax.fitting.penalties import ColumnPenalties, Penalties
-from linreg_jax.fitting.penalty_ranges import Outlook
-from linreg_jax.fitting.scores import Candidate, Scores, easiest_first, ridge_scores
+from linreg_jax.fitting.validation.penalty_ranges import PenaltyScale
+from linreg_jax.fitting.validation.scores import Candidate, Scores, easiest_first, ridge_scores
 from linreg_jax.solvers.exact import optimal_slopes
 from linreg_jax.solvers.factor import Factor
 from linreg_jax.solvers.redundancy import Rounding, without_redundant
@@ -87,12 +87,12 @@ class FoldMoments:
     def moments(self) -> Moments | None:
         return self._total.moments if self.degree == 1 else None
 
-    def outlook(self, unit: Penalties) -> Outlook:
-        factor, _ = reduction.first_factor(
+    def penalty_scale(self, unit: Penalties) -> PenaltyScale:
+        factor, _ = factoring.first_factor(
             self._total, self.intercept, True, self.source.working_eps
         )
         penalty = unit.on(self.design).standardised(factor.columns, factor.sd)
-        return Outlook.of_factor(factor, penalty, self._total.size)
+        return PenaltyScale.of_factor(factor, penalty, self._total.size)
 
     def scores(
         self, grid: Sequence[Candidate], _: Notes
@@ -124,11 +124,11 @@ def _scores(
     totals = []
     for plain, whitened in zip(pairs(pieces), white_splits, strict=False):
         training, scores = Condensed(design, plain[0]), Scores.empty(len(grid), design)
-        sharp = white and white.factor.sharpened(whitened[0], intercept)[0]
+        sharp = white and white.factor.reorthogonalised(whitened[0], intercept)[0]
         for (degree, _), places in _groups(grid).items():
             count = terms_for(design.schema, degree).count
             is_free = penalties[places[0]].is_free[:count]
-            factor, rounding = reduction.first_factor(
+            factor, rounding = factoring.first_factor(
                 training, intercept, not is_free.all(), eps, count
             )
             if not is_free.any():
@@ -193,14 +193,14 @@ def _whiten_if_needed(
     """Read the folds again if moments lose too many digits. Also give the least true errors."""
     design, eps = folds[0].design, source.working_eps
     total = _whole(folds)
-    factor, rounding = reduction.first_factor(total, intercept, True, eps)
+    factor, rounding = factoring.first_factor(total, intercept, True, eps)
     least_error = (64 * eps) ** 2 * (factor.y_mean**2 + factor.y_sd**2)
     if total.moments is None or factor.is_wide:
         return None, least_error
     l2 = float(np.min(weakest.standardised(factor.columns, factor.sd).l2, initial=np.inf))
-    error, residual_error = reduction.moment_errors(factor, l2, eps)
+    error, residual_error = factoring.moment_errors(factor, l2, eps)
     if not source.rereadable:
-        reduction.require_one_pass_enough(factor, error / 1000, source, design)
+        factoring.require_one_pass_enough(factor, error / 1000, source, design)
         return None, eps * factor.y_sd**2
     if max(error, residual_error) <= _MAX_ERROR:
         return None, least_error

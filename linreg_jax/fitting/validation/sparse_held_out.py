@@ -12,8 +12,8 @@ from linreg_jax.data.notes import Notes
 from linreg_jax.fitting import sparse_fit
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.penalties import Penalties
-from linreg_jax.fitting.penalty_ranges import Outlook
-from linreg_jax.fitting.scores import Candidate, Scores, easiest_first
+from linreg_jax.fitting.validation.penalty_ranges import PenaltyScale
+from linreg_jax.fitting.validation.scores import Candidate, Scores, easiest_first
 from linreg_jax.solvers import matrix_free
 from linreg_jax.solvers.sparse_problem import Standardised
 from linreg_jax.sources.folds import Folds
@@ -51,7 +51,7 @@ class FoldRows:
     def _standardised(self, folds: Sequence[int]) -> Standardised:
         return sparse_fit.standardised(self._of_folds(folds), self.design, self.intercept)
 
-    def outlook(self, unit: Penalties) -> Outlook:
+    def penalty_scale(self, unit: Penalties) -> PenaltyScale:
         x, penalties = self._standardised(range(self.split.count)), unit.on(self.design)
         gradients, means, spreads = [], [], []
         for target in range(len(self.design.targets)):
@@ -67,7 +67,7 @@ class FoldRows:
             means.append(theta[0])
             spreads.append(np.sqrt(2 * point.cost))
         known = x.count, np.array(means), np.array(spreads)
-        return Outlook(np.transpose(gradients), found, *known, is_dear=True)
+        return PenaltyScale(np.transpose(gradients), found, *known, is_dear=True)
 
     def scores(
         self, grid: Sequence[Candidate], notes: Notes

@@ -13,9 +13,9 @@ from linreg_jax.data.stored import (
     schema_to_json,
     texts_from_json,
 )
-from linreg_jax.fitting import model_file
-from linreg_jax.fitting.estimates import AbsorbedEffects, Estimates
 from linreg_jax.fitting.inference import Uncertainty
+from linreg_jax.fitting.models import model_file
+from linreg_jax.fitting.models.estimates import AbsorbedEffects, Estimates
 from linreg_jax.solvers.solution import History
 from linreg_jax.sources import hosts
 

@@ -12,18 +12,18 @@ from linreg_jax.core import threads
 from linreg_jax.core.arguments import check_count, checked_number
 from linreg_jax.data.given import Data, table_parts
 from linreg_jax.data.notes import Notes, warn
-from linreg_jax.fitting.choice import CrossValidation
 from linreg_jax.fitting.design import Design, terms_for
-from linreg_jax.fitting.held_out import FoldMoments
 from linreg_jax.fitting.penalties import Penalties
-from linreg_jax.fitting.scores import Candidate, Scores
+from linreg_jax.fitting.validation.choice import CrossValidation
+from linreg_jax.fitting.validation.held_out import FoldMoments
+from linreg_jax.fitting.validation.scores import Candidate, Scores
+from linreg_jax.sources.dispatch import DataOptions, open_source
 from linreg_jax.sources.folds import Folds
 from linreg_jax.sources.keys import as_keys
-from linreg_jax.sources.opening import DataOptions, open_source
 from linreg_jax.sources.source import Source
 
 if TYPE_CHECKING:
-    from linreg_jax.fitting.sparse_held_out import FoldRows
+    from linreg_jax.fitting.validation.sparse_held_out import FoldRows
 
 MAX_FOLDS = 1000
 
@@ -92,7 +92,7 @@ def cross_validate(
             raise ValueError("These bounds differ between targets. Cross-validate each on its own.")
         if automatic:
             unit = dataclasses.replace(shared, l1=1.0, l2=1.0, bounds=None)
-            grids |= data.outlook(unit).ranges(automatic)
+            grids |= data.penalty_scale(unit).ranges(automatic)
         figures = _gathered(data.scores(grid(), notes), len(grid()), folds, data.design, per_target)
     result = CrossValidation(_combinations(grids), *figures, data.design, automatic, data.moments)
     warn([*source.notes().cautions, *notes.cautions, *result.cautions])
@@ -131,7 +131,7 @@ def _read(
 
     if by_moments():
         return FoldMoments.read(source, split, grid, intercept, while_=by_moments)
-    from linreg_jax.fitting.sparse_held_out import FoldRows
+    from linreg_jax.fitting.validation.sparse_held_out import FoldRows
 
     return FoldRows.read(source, split, intercept)
 

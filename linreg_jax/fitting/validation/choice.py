@@ -9,7 +9,7 @@ import numpy as np
 from linreg_jax.core.moments import Moments
 from linreg_jax.data.messages import counted
 from linreg_jax.fitting.design import Design
-from linreg_jax.fitting.summary import MAX_TARGETS, Section, TextTable, number
+from linreg_jax.fitting.models.summary import MAX_TARGETS, Section, TextTable, number
 
 
 @dataclasses.dataclass(frozen=True)

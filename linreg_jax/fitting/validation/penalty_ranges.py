@@ -11,7 +11,7 @@ from linreg_jax.solvers.factor import Factor
 _MAX_VALUES = 100
 
 
-class Outlook(NamedTuple):
+class PenaltyScale(NamedTuple):
     """What all rows say of the penalties that are worth trying."""
 
     gradient: np.ndarray
@@ -28,7 +28,7 @@ class Outlook(NamedTuple):
     """Whether each candidate costs passes over the rows."""
 
     @classmethod
-    def of_factor(cls, factor: Factor, unit: Penalty, rows: int) -> "Outlook":
+    def of_factor(cls, factor: Factor, unit: Penalty, rows: int) -> "PenaltyScale":
         root, left = factor.standardised.root, factor.target
         if (free := root[:, _weights(unit.l2, len(factor.columns)) == 0]).size:
             left = left - free @ np.linalg.lstsq(free, left)[0]

@@ -13,7 +13,7 @@ from linreg_jax.solvers.factor import MAX_ERROR, Factor
 _NEARLY_EXPLAINED = 1e-3
 
 
-def sharpened(
+def reorthogonalised(
     factor: Factor, fold: Callable[[Pass], Sums], design: Pass, intercept: bool, eps: float
 ) -> tuple[Factor, float]:
     """Factor the rows anew from their whitened moments. Give also the inflation of those.
@@ -28,9 +28,9 @@ def sharpened(
         ordered = factor.triangular(order := np.argsort(is_suspect, kind="stable"))
         if ordered.whitener().inverse is not None:
             moments = _moments_beyond(ordered, firm, fold, design)
-            ordered, inflation = ordered.sharpened(moments, intercept)
+            ordered, inflation = ordered.reorthogonalised(moments, intercept)
             return ordered.triangular(np.argsort(order)), inflation
-    return factor.sharpened(fold(design.then(factor.whitener())), intercept)
+    return factor.reorthogonalised(fold(design.then(factor.whitener())), intercept)
 
 
 def _moments_beyond(

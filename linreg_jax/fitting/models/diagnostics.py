@@ -13,17 +13,17 @@ from linreg_jax.data.given import Data, table_parts
 from linreg_jax.data.messages import counted, listed
 from linreg_jax.data.options import Reading, as_names
 from linreg_jax.data.schema import GIVEN_WEIGHTS
-from linreg_jax.fitting.estimates import Estimates
-from linreg_jax.fitting.prediction import Predictor
+from linreg_jax.fitting.models.estimates import Estimates
+from linreg_jax.fitting.models.prediction import Predictor
 from linreg_jax.sources import checks, devices
-from linreg_jax.sources.opening import open_like
+from linreg_jax.sources.dispatch import open_like
 
 FITS_ITSELF = 1 - 1e-8
 """The leverage from which a row's residual is only rounding."""
 
 
 @dataclasses.dataclass
-class Known:
+class LabelledData:
     """Data with its targets. It gives the rows that can be predicted, with their positions."""
 
     predictor: Predictor
@@ -85,7 +85,7 @@ class Known:
         return None if values is None else as_columns(np.asarray(as_array(values), np.float64))
 
 
-def evaluate(data: Known) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+def evaluate(data: LabelledData) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
     """Give the count of rows, and each target's RMSE, MAE and R²."""
 
     def moments(rows: Rows) -> Moments:
@@ -106,7 +106,7 @@ def evaluate(data: Known) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
     )
 
 
-def influence(model: Estimates, data: Known) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def influence(model: Estimates, data: LabelledData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give each row's residuals, leverage and Cook's distances, with NaN for what is not known."""
     k, found = len(model.targets), []
     for places, rows in data:

@@ -8,8 +8,8 @@ import numpy as np
 from linreg_jax.core.arrays import EPS
 from linreg_jax.core.moments import Moments
 from linreg_jax.fitting.design import Design
+from linreg_jax.fitting.models.summary import MAX_TARGETS
 from linreg_jax.fitting.penalties import Penalties
-from linreg_jax.fitting.summary import MAX_TARGETS
 from linreg_jax.solvers.factor import Factor
 
 _NEAR = 1e-5

@@ -12,9 +12,9 @@ import numpy as np
 from linreg_jax.core.sparse import dense, is_sparse
 from linreg_jax.data.messages import listed, quoted
 from linreg_jax.data.terms import Term
-from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.prediction import Interval
-from linreg_jax.fitting.sample import Sample
+from linreg_jax.fitting.models.model import Model
+from linreg_jax.fitting.models.prediction import Interval
+from linreg_jax.fitting.models.sample import Sample
 
 _QUANTILES = np.linspace(0.02, 0.98, 25)
 _MAX_VALUES = 1 << 20

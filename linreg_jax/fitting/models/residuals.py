@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from linreg_jax.core.arrays import Rows
-from linreg_jax.fitting.diagnostics import FITS_ITSELF, leverages
-from linreg_jax.fitting.estimates import Estimates
-from linreg_jax.fitting.prediction import Predictor
+from linreg_jax.fitting.models.diagnostics import FITS_ITSELF, leverages
+from linreg_jax.fitting.models.estimates import Estimates
+from linreg_jax.fitting.models.prediction import Predictor
 from linreg_jax.sources import hosts
 
 MAX_COOKS = 0.5
@@ -30,15 +30,15 @@ class Residuals(NamedTuple):
         return Residuals(*(array[rows] for array in self))
 
     @property
-    def freed(self) -> np.ndarray:
-        """Allow for each row's pull on its own prediction. One that fits itself gets NaN."""
+    def adjusted(self) -> np.ndarray:
+        """Divide the scaled residuals by √(1 − leverage). A row that fits itself gets NaN."""
         leverage = np.nan_to_num(self.leverage)
         return self.scaled / np.sqrt(np.where(leverage < FITS_ITSELF, 1 - leverage, np.nan))
 
     @property
-    def pull(self) -> np.ndarray:
+    def influence(self) -> np.ndarray:
         """Cook's distance, times the count of coefficients and the residual variance."""
-        return self.freed**2 * self.leverage / np.maximum(1 - self.leverage, 1 - FITS_ITSELF)
+        return self.adjusted**2 * self.leverage / np.maximum(1 - self.leverage, 1 - FITS_ITSELF)
 
 
 class AllRows(NamedTuple):
@@ -46,7 +46,7 @@ class AllRows(NamedTuple):
     serial_correlation: np.ndarray
     """Of each residual with the one before it. It is NaN for a target by which rows are sorted."""
     sd: np.ndarray
-    """Of the scaled residuals, once they are `freed`."""
+    """Of the scaled residuals, once they are `adjusted`."""
     influential: Residuals
     """The rows with the largest Cook's distances, or none if the model does not tell leverage."""
     coefficients: int
@@ -55,10 +55,10 @@ class AllRows(NamedTuple):
     def cooks(self) -> np.ndarray:
         """Give the influential rows' Cook's distances."""
         with np.errstate(all="ignore"):
-            return np.nan_to_num(self.influential.pull / self.sd**2 / self.coefficients)
+            return np.nan_to_num(self.influential.influence / self.sd**2 / self.coefficients)
 
 
-class Watcher:
+class ResidualMonitor:
     def __init__(self, model: Estimates, predictor: Predictor) -> None:
         self._model, self._predictor = model, predictor
         k, self.saw_weights = len(model.targets), False
@@ -88,10 +88,10 @@ class Watcher:
 
     def _most_influential(self, parts: list[Residuals]) -> Residuals:
         rows, sd = _joined(parts), self._model.residual_sd_by_target
-        pull = np.nan_to_num(rows.pull / np.where(sd > 0, sd, np.inf) ** 2).max(axis=1)
-        if len(pull) <= _MOST_INFLUENTIAL:
+        influence = np.nan_to_num(rows.influence / np.where(sd > 0, sd, np.inf) ** 2).max(axis=1)
+        if len(influence) <= _MOST_INFLUENTIAL:
             return rows
-        return rows.take(np.argpartition(-pull, _MOST_INFLUENTIAL)[:_MOST_INFLUENTIAL])
+        return rows.take(np.argpartition(-influence, _MOST_INFLUENTIAL)[:_MOST_INFLUENTIAL])
 
     def all_rows(self) -> AllRows:
         shares = hosts.gather(lambda: [self._count, self._sums, self._influential])

@@ -12,11 +12,11 @@ from linreg_jax.core.sparse import dense, is_sparse
 from linreg_jax.data.expressions import Expression
 from linreg_jax.data.given import Data, table_parts
 from linreg_jax.data.schema import Schema, columns_of
-from linreg_jax.fitting.estimates import Estimates
-from linreg_jax.fitting.prediction import Predictor
-from linreg_jax.fitting.residuals import AllRows, Residuals, Watcher
+from linreg_jax.fitting.models.estimates import Estimates
+from linreg_jax.fitting.models.prediction import Predictor
+from linreg_jax.fitting.models.residuals import AllRows, ResidualMonitor, Residuals
 from linreg_jax.sources import devices
-from linreg_jax.sources.opening import DataOptions, open_like
+from linreg_jax.sources.dispatch import DataOptions, open_like
 from linreg_jax.sources.sampling import sample
 from linreg_jax.sources.views import View
 
@@ -51,16 +51,16 @@ def draw(
     fitted, is_table = model.design.schema, table_parts(x) is not None
     schema = _with_plain_columns(fitted) if is_table else fitted
     source = open_like(schema, x, y, options, weights_may_lack=True)
-    watcher, added = Watcher(model, predictor), slice(fitted.width, schema.width)
+    monitor, added = ResidualMonitor(model, predictor), slice(fitted.width, schema.width)
 
-    def watched(chunk: Rows) -> Rows:
+    def monitored(chunk: Rows) -> Rows:
         for _, block in devices.host_blocks(chunk):
-            watcher.add(block._replace(x=_without(block.x, added)))
+            monitor.add(block._replace(x=_without(block.x, added)))
         return chunk
 
     with threads.blas_for(model.design.basis.terms.count):
-        kept = sample(View(source, watched), rows)
-    own = Rows(_without(kept.x, added), kept.y, kept.weights if watcher.saw_weights else None)
+        kept = sample(View(source, monitored), rows)
+    own = Rows(_without(kept.x, added), kept.y, kept.weights if monitor.saw_weights else None)
     places = zip(schema.features, schema.starts, strict=False)
     variables = {f.columns[0]: j for f, j in places if _is_variable(f, schema)}
     variables = {} if is_sparse(kept.x) and not is_table else variables
@@ -68,8 +68,8 @@ def draw(
     columns = dict(zip(variables, values, strict=True))
     targets = zip(schema.targets, kept.y.T, strict=True)
     columns |= {target.columns[0]: y for target, y in targets if target.is_column}
-    residuals = watcher.residuals(own)
-    return Sample(_indexable(own.x), kept.weights_or_ones, residuals, columns, watcher.all_rows())
+    residuals = monitor.residuals(own)
+    return Sample(_indexable(own.x), kept.weights_or_ones, residuals, columns, monitor.all_rows())
 
 
 def _indexable(x: Any) -> Any:

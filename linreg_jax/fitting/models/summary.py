@@ -12,7 +12,7 @@ import numpy as np
 from linreg_jax.core.losses import Huber, Quantile
 from linreg_jax.data.messages import counted
 from linreg_jax.data.notes import printable
-from linreg_jax.fitting.estimates import Estimates
+from linreg_jax.fitting.models.estimates import Estimates
 
 MAX_TARGETS = 10
 MAX_TERMS = 300

@@ -12,7 +12,7 @@ from linreg_jax.core.sparse import is_sparse
 from linreg_jax.data.given import Data, table_parts
 from linreg_jax.data.messages import quoted
 from linreg_jax.data.options import Reading
-from linreg_jax.fitting.table_prediction import TablePredictor
+from linreg_jax.fitting.models.table_prediction import TablePredictor
 from linreg_jax.sources.checks import as_split, eager
 
 type Interval = Literal["prediction", "confidence"]

@@ -10,10 +10,10 @@ from linreg_jax.core.arguments import check_count
 from linreg_jax.core.arrays import EPS, as_float, as_rows, float_dtype, is_traced
 from linreg_jax.core.compiling import is_transformed
 from linreg_jax.core.compress import traced_moments
-from linreg_jax.core.entry import pure
 from linreg_jax.core.features import Basis, Terms
 from linreg_jax.core.moments import Moments
 from linreg_jax.core.penalty import Penalty
+from linreg_jax.core.pure import pure
 from linreg_jax.core.scaling import Scaling, check_scaling, needs_ranges
 from linreg_jax.data.given import Data
 from linreg_jax.data.messages import listed, option, quoted
@@ -21,12 +21,12 @@ from linreg_jax.data.notes import warn
 from linreg_jax.data.schema import Schema
 from linreg_jax.fitting.bases import pass_for
 from linreg_jax.fitting.design import Design
+from linreg_jax.fitting.factoring import first_factor, trusted_factor
 from linreg_jax.fitting.first_pass import checked, condense
-from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.reduction import first_factor, trusted_factor
+from linreg_jax.fitting.models.model import Model
 from linreg_jax.solvers.preconditioner import preconditioner
 from linreg_jax.solvers.problem import LeastSquares
-from linreg_jax.sources.opening import DataOptions, open_like, open_source
+from linreg_jax.sources.dispatch import DataOptions, open_like, open_source
 from linreg_jax.sources.source import Source
 
 
@@ -140,7 +140,7 @@ def equivalent_rows(
         ).factor
     else:
         factor, _ = first_factor(condensed, intercept=True, penalised=True, eps=EPS)
-    spans = condensed.spans(factor.columns, needed=by_range)
+    spans = condensed.spans(factor.columns) if by_range else None
     x, y, _ = LeastSquares(factor, Penalty(), True, EPS).equivalent_rows()
     scaled = preconditioner(scaling, factor, 0, spans).features(x)
 

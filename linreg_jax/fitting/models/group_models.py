@@ -11,9 +11,9 @@ from scipy import special
 
 from linreg_jax.data.messages import counted
 from linreg_jax.fitting.design import Design
-from linreg_jax.fitting.estimates import check_level
-from linreg_jax.fitting.model import Model
-from linreg_jax.fitting.summary import MAX_TARGETS, Section, TextTable, number
+from linreg_jax.fitting.models.estimates import check_level
+from linreg_jax.fitting.models.model import Model
+from linreg_jax.fitting.models.summary import MAX_TARGETS, Section, TextTable, number
 
 _MAX_SHOWN_GROUPS = 20
 

@@ -8,9 +8,9 @@ from linreg_jax.core.arrays import EPS
 from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted, listed, option, quoted
 from linreg_jax.fitting.design import Design
+from linreg_jax.fitting.factoring import for_more_digits
 from linreg_jax.fitting.job import Job, Settings
-from linreg_jax.fitting.reduction import for_more_digits
-from linreg_jax.solvers.directed import rounded_down
+from linreg_jax.solvers.manual import rounded_down
 from linreg_jax.solvers.options import Descent
 from linreg_jax.solvers.solution import History, Solution
 
@@ -31,7 +31,7 @@ def explained(names: list[str]) -> str:
 
 
 def about_columns(job: Job) -> list[str]:
-    reduced, design, rows = job.reduced, job.design, job.condensed.size
+    factored, design, rows = job.factored, job.design, job.condensed.size
     intercept, penalised = job.settings.intercept, job.settings.penalised
     cautions, count = [], design.basis.terms.count
     if rows < count + intercept and not penalised:
@@ -39,10 +39,10 @@ def about_columns(job: Job) -> list[str]:
             f"{counted(rows, 'row')} cannot determine {count + intercept:,} parameters. Of the "
             "many equally good fits, this is the shortest. Add rows, use fewer features, or set l2."
         )
-    if len(left_out := reduced.left_out) and job.source.absorbed:
+    if len(left_out := factored.left_out) and job.source.absorbed_dof:
         cautions.append(explained(design.names_of(left_out)))
     elif len(left_out):
-        constant = reduced.rounding.barely_varies[left_out]
+        constant = factored.rounding.barely_varies[left_out]
         constant &= penalised | (left_out < design.basis.terms.features)
         for columns, what in (
             (left_out[constant], "Constant, so"),
@@ -56,8 +56,8 @@ def about_columns(job: Job) -> list[str]:
                 cautions.append(f"{what} given the coefficient 0: {names}.")
     if len(left_out) and job.penalties.given.bounds is not None:
         cautions[-1] += " Where bounds exclude 0, it is the nearest value that they allow."
-    if reduced.error > 1e-9:
-        digits = round(-math.log10(reduced.error))
+    if factored.error > 1e-9:
+        digits = round(-math.log10(factored.error))
         cautions.append(
             f"One pass leaves about {digits} correct digits. {for_more_digits(job.source)}"
         )
@@ -66,7 +66,7 @@ def about_columns(job: Job) -> list[str]:
 
 def about_leaks(job: Job, theta: np.ndarray, mean_square: np.ndarray) -> list[str]:
     """Point out a target that is only a sum of other columns, such as a total or another unit."""
-    factor, design, cautions = job.reduced.factor, job.design, list[str]()
+    factor, design, cautions = job.factored.factor, job.design, list[str]()
     if not job.source.chooses_features or design.basis.terms.degree > 1 or job.dof <= 0:
         return []
     varies = factor.y_sd > EPS * abs(factor.y_mean)
@@ -105,7 +105,7 @@ def about_descent(solution: Solution, solver: Descent) -> list[str]:
     distance = f"its predictions are {gap} from the optimum's"
     if solver.loss is not None:
         distance = f"by its gradient, {distance}"
-    if not solver.is_directed:
+    if not solver.is_manual:
         advice = (
             "Use more steps." if solver.steps is not None else "Treat the model as approximate."
         )
@@ -128,8 +128,8 @@ def why_no_uncertainty(job: Job, history: History | None) -> str | None:
         return why_biased(job.settings)
     if history is not None and not history.converged:
         return "descent stopped short of the optimum"
-    if job.dof <= 0 or job.reduced.factor.is_wide:
+    if job.dof <= 0 or job.factored.factor.is_wide:
         return "no residual degrees of freedom are left"
-    if not job.reduced.residual_known:
+    if not job.factored.residual_known:
         return "the fit is so nearly exact that one pass cannot measure its residuals"
     return None

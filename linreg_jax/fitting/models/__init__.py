@@ -1,0 +1,1 @@
+"""What a fit returns: its figures, predictions, diagnostics, summary and file."""

@@ -163,3 +163,7 @@ def test_programs_are_shared_among_shapes_and_bounded_in_number(monkeypatch):
     for size in range(1, 9):
         double(np.ones(size, np.float32))
     assert len(client.live_executables()) <= before + 3
+
+
+def test_this_release_of_xla_knows_the_options_for_compiling_cheaply():
+    assert compiling._cheap_options(0)

@@ -19,7 +19,7 @@ from linreg_jax.data.given import Data
 from linreg_jax.data.messages import listed, option, quoted
 from linreg_jax.data.notes import warn
 from linreg_jax.data.schema import Schema
-from linreg_jax.fitting.bases import pass_for
+from linreg_jax.fitting.bases import Powers, pass_for
 from linreg_jax.fitting.design import Design
 from linreg_jax.fitting.factoring import first_factor, trusted_factor
 from linreg_jax.fitting.first_pass import checked, condense
@@ -27,7 +27,7 @@ from linreg_jax.fitting.models.model import Model
 from linreg_jax.solvers.preconditioner import preconditioner
 from linreg_jax.solvers.problem import LeastSquares
 from linreg_jax.sources.dispatch import DataOptions, open_like, open_source
-from linreg_jax.sources.source import Source
+from linreg_jax.sources.source import Source, on_final_schema
 
 
 def moments(
@@ -50,7 +50,7 @@ def moments(
         return _of_tracers(x, y, degree, like, **options)
     if like is None:
         source = _without_effects(open_source(x, y, options))
-        result = condense(source, degree, "centred", wide=False).moments
+        result = on_final_schema(lambda: condense(source, degree, "centred", wide=False)).moments
         assert result is not None
     else:
         design: Design = like.design
@@ -132,7 +132,8 @@ def equivalent_rows(
     """
     check_scaling(scaling)
     source, by_range = _without_effects(open_source(x, y, options)), needs_ranges(scaling)
-    condensed = condense(source, degree, "raw" if scaling == "none" else "centred", by_range)
+    powers: Powers = "raw" if scaling == "none" else "centred"
+    condensed = on_final_schema(lambda: condense(source, degree, powers, by_range))
     warn(source.notes().cautions)
     if scaling == "whiten":
         factor = trusted_factor(

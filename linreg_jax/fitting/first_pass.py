@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -67,17 +67,9 @@ class Condensed(NamedTuple):
 
 
 def condense(
-    source: Source,
-    degree: int,
-    powers: Powers,
-    extremes: bool = False,
-    wide: bool = True,
-    while_: Callable[[], bool] = lambda: True,
-) -> Any:
-    """Give all rows `Condensed`. Only if it may be `wide` can that hold rows.
-
-    The result is None if a revised schema ends the condition `while_`.
-    """
+    source: Source, degree: int, powers: Powers, extremes: bool = False, wide: bool = True
+) -> Condensed:
+    """Condense all rows as one piece. Only if it may be `wide` can the result hold rows."""
     if isinstance(source, GivenMoments):
         return _as_given(source.given, degree, powers)
 
@@ -85,8 +77,8 @@ def condense(
         return [[source.fold(pass_for(bases[0], extremes))]]
 
     as_rows = (lambda rows: [rows]) if wide else None
-    found = first_pass(source, degree, [powers], whole, as_rows, while_)
-    return found[0][0] if found else None
+    [[condensed]] = first_pass(source, degree, [powers], whole, as_rows)
+    return condensed
 
 
 def _as_given(moments: Moments, degree: int, powers: Powers) -> Condensed:
@@ -109,44 +101,44 @@ def first_pass(
     kinds: Sequence[Powers],
     moments_of_pieces: Callable[[list[Basis]], list[list[Moments | None]]],
     rows_of_pieces: Callable[[Rows], list[Rows]] | None,
-    while_: Callable[[], bool] = lambda: True,
 ) -> list[list[Condensed]]:
     """Condense each piece of the data, such as a fold, for each kind of powers.
 
-    The schema and the bases are guessed from the first rows, and the pass is repeated only if the
-    later ones prove the guess bad.
+    The bases are guessed from the first rows, and the pass is repeated only if the later ones prove
+    the guess bad. A table's schema is a guess too, so call this within `on_final_schema`.
     """
-    bases: list[Basis] = []
-    while while_():
-        terms, guessing = terms_for(source.schema, degree), not bases
-        terms.check_size()
-        head = source.head(terms.count)
-        is_wide = rows_of_pieces is not None and head.is_whole
-        bases = bases or [_guess_basis(terms, head, powers) for powers in kinds]
-        found = [] if is_wide else moments_of_pieces(bases)
-        if not source.confirm_schema():
-            bases = []
-            continue
-        rounding = head.rounding(terms.features)
-        designs = [Design(source.schema, b, source.one_target, rounding) for b in bases]
-        if is_wide and rows_of_pieces is not None:
-            pieces = rows_of_pieces(_checked_rows(joined(list(head.chunks()))))
-            return [
-                [_of_rows(design, rows) for rows in pieces if _has_weight(rows)]
-                for design in designs
-            ]
+    terms = terms_for(source.schema, degree)
+    terms.check_size()
+    head = source.head(terms.count)
+    bases = [_guess_basis(terms, head, powers) for powers in kinds]
+    rounding = head.rounding(terms.features)
 
-        condensed, ideals = [], []
-        for design, powers, row in zip(designs, kinds, found, strict=True):
-            parts = [dataclasses.replace(p, design=design) for p in row if p and p.weight != 0]
-            total = checked(merge(parts) if parts else None, design, source.working_eps)
-            fixed = degree == 1 or powers == "raw" or not guessing
-            ideals.append(design.basis if fixed else basis_for(terms, total, design.basis, powers))
-            condensed.append([Condensed(design, part) for part in parts])
-        if all(map(is_close, bases, ideals)) or not source.rereadable:
-            return condensed
-        bases = ideals
-    return []
+    def design_for(basis: Basis) -> Design:
+        return Design(source.schema, basis, source.one_target, rounding)
+
+    def by_moments(basis: Basis, pieces: list[Moments | None]) -> tuple[list[Condensed], Moments]:
+        design = design_for(basis)
+        parts = [dataclasses.replace(p, design=design) for p in pieces if p and p.weight != 0]
+        total = checked(merge(parts) if parts else None, design, source.working_eps)
+        return [Condensed(design, part) for part in parts], total
+
+    if rows_of_pieces is not None and head.is_whole:
+        source.require_same_schema()
+        pieces = list(
+            filter(_has_weight, rows_of_pieces(_checked_rows(joined(list(head.chunks())))))
+        )
+        return [[_of_rows(design_for(basis), rows) for rows in pieces] for basis in bases]
+
+    found = moments_of_pieces(bases)
+    source.require_same_schema()
+    condensed, totals = zip(*map(by_moments, bases, found), strict=True)
+    ideals = [
+        basis if degree == 1 or powers == "raw" else basis_for(terms, total, basis, powers)
+        for basis, powers, total in zip(bases, kinds, totals, strict=True)
+    ]
+    if all(map(is_close, bases, ideals)) or not source.rereadable:
+        return list(condensed)
+    return [pieces for pieces, _ in map(by_moments, ideals, moments_of_pieces(ideals))]
 
 
 def _guess_basis(terms: Terms, head: Source, powers: Powers) -> Basis:

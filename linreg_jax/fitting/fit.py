@@ -19,7 +19,7 @@ from linreg_jax.solvers.options import Descent, Exact
 from linreg_jax.sources import shuffling
 from linreg_jax.sources.dispatch import DataOptions, open_source
 from linreg_jax.sources.keys import as_keys
-from linreg_jax.sources.source import Source
+from linreg_jax.sources.source import Source, on_final_schema
 
 
 def fit(
@@ -72,8 +72,7 @@ def fit(
         source.require_passes("Errors that allow for lags need")
     if isinstance(settings.solver, Descent) and settings.solver.batch_size is not None:
         shuffling.check_can_shuffle(source)
-    while (outcome := _attempt(settings, source, degree)) is None:
-        pass
+    outcome = on_final_schema(lambda: _by_route(settings, source, degree))
     notes = source.notes()
     notes.decisions += [*outcome.notes.decisions, *penalties.notes()]
     notes.decisions += _about_bounds(penalties, outcome)
@@ -82,9 +81,8 @@ def fit(
     return _model(settings, outcome._replace(notes=notes), source)
 
 
-def _attempt(settings: Settings, source: Source, degree: int) -> Outcome | None:
-    """Fit by the route that the schema suggests. Give None if a table's later rows change that."""
-    if is_sparse := source.is_sparse:
+def _by_route(settings: Settings, source: Source, degree: int) -> Outcome:
+    if source.is_sparse:
         from linreg_jax.fitting import level_fit, routes, sparse_fit  # these load SciPy's sparse
 
         route = routes.route(settings, source, degree)
@@ -96,15 +94,8 @@ def _attempt(settings: Settings, source: Source, degree: int) -> Outcome | None:
 
     if settings.solver.loss is not None:
         source.require_passes("Another loss needs")
-    width, by_range = source.schema.width, needs_ranges(settings.solver.scaling)
-
-    def still_suits() -> bool:
-        return not source.is_sparse or (is_sparse and source.schema.width == width)
-
     with threads.blas_for(terms_for(source.schema, degree).count):
-        condensed = condense(source, degree, settings.powers, by_range, while_=still_suits)
-        if condensed is None:
-            return None
+        condensed = condense(source, degree, settings.powers, needs_ranges(settings.solver.scaling))
         return dense_fit.fit(settings, source, condensed, settings.penalties.on(condensed.design))
 
 

@@ -31,7 +31,7 @@ from linreg_jax.sources.arrays import Subset
 from linreg_jax.sources.dispatch import open_source
 from linreg_jax.sources.group_sums import GroupSums, group_sums
 from linreg_jax.sources.keys import as_keys, split_codes
-from linreg_jax.sources.source import Source, joined
+from linreg_jax.sources.source import Source, joined, on_final_schema
 
 
 def fit_groups(
@@ -127,7 +127,8 @@ def _summed(source: Source, degree: int, intercept: bool) -> tuple[Design, Group
         with np.errstate(all="ignore"):
             return [[merge_stacked(stack) if len(stack.rows) else None]]
 
-    [[condensed]] = first_pass(source, degree, [powers_for(intercept, False)], total, None)
+    kinds = [powers_for(intercept, False)]
+    [[condensed]] = on_final_schema(lambda: first_pass(source, degree, kinds, total, None))
     return condensed.design, latest[0]
 
 

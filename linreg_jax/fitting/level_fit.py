@@ -5,11 +5,9 @@ import dataclasses
 import numpy as np
 
 from linreg_jax.core.arrays import Rows
-from linreg_jax.core.features import Basis
 from linreg_jax.core.status import Status
 from linreg_jax.data.messages import counted, listed
 from linreg_jax.fitting import dense_fit, least_squares
-from linreg_jax.fitting.design import terms_for
 from linreg_jax.fitting.first_pass import condense
 from linreg_jax.fitting.inference import Uncertainty
 from linreg_jax.fitting.job import Job, Outcome, Settings
@@ -24,12 +22,9 @@ from linreg_jax.sources.tallies import Keyed, tally
 from linreg_jax.sources.views import View
 
 
-def fit(
-    settings: Settings, source: Source, degree: int, categories: list[Category]
-) -> Outcome | None:
-    """Fit what the categories leave, and put their effects back. None means a new schema."""
-    if (taken := take_out(settings, source, degree, categories)) is None:
-        return None
+def fit(settings: Settings, source: Source, degree: int, categories: list[Category]) -> Outcome:
+    """Fit what the categories leave, and put their effects back."""
+    taken = take_out(settings, source, degree, categories)
     kept, within = taken.source.layout.kept, taken.source
     penalties = settings.penalties.on(taken.design).take(kept, taken.sd)
     robust = None if settings.rows_are_dependent else settings.robust
@@ -75,19 +70,13 @@ def fit(
 
 def take_out(
     settings: Settings, source: Source, degree: int, categories: list[Category]
-) -> Demeaned | None:
+) -> Demeaned:
     layout = Layout(source.schema, sorted(categories, key=lambda c: -len(c.column.levels)))
-    if degree > 1:
-        layout = dataclasses.replace(layout, basis=_basis(settings, source, degree, layout))
-    return demean(source, layout) if layout.schema == source.schema else None
-
-
-def _basis(settings: Settings, source: Source, degree: int, layout: Layout) -> Basis:
+    if degree == 1:
+        return demean(source, layout)
     view = View(source, lambda rows: rows._replace(x=layout.features(rows.x)))
-    condensed = condense(
-        view, degree, settings.powers, while_=lambda: layout.schema == source.schema
-    )
-    return condensed.design.basis if condensed else Basis.plain(terms_for(layout.schema, degree))
+    basis = condense(view, degree, settings.powers).design.basis
+    return demean(source, dataclasses.replace(layout, basis=basis))
 
 
 def with_effects(outcome: Outcome, theta: np.ndarray, rank: int, within_r2: np.ndarray) -> Outcome:

@@ -26,15 +26,14 @@ from linreg_jax.sources.source import Source
 MAX_COLUMNS = 100_000_000
 
 
-def fit(settings: Settings, source: Source, categories: list[Category]) -> Outcome | None:
-    """Give None if the schema changed. What the `categories` explain is left out first."""
+def fit(settings: Settings, source: Source, categories: list[Category]) -> Outcome:
+    """What the `categories` explain is left out first."""
     solver, notes = settings.solver, Notes()
     assert isinstance(solver, Descent)
     taken = level_fit.take_out(settings, source, 1, categories) if categories else None
     design = design_of(source)
     held = Slabs.of(source)
-    if (categories and taken is None) or not source.confirm_schema():
-        return None
+    source.require_same_schema()
     penalties = settings.penalties.on(design)
     left_out, relations = _explained(taken, penalties, notes) if taken else (None, None)
     x = standardised(held, design, settings.intercept, left_out)

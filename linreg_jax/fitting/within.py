@@ -139,11 +139,8 @@ class Demeaned(NamedTuple):
     """Both of the columns that stay and of the targets, before the effects were taken from them."""
 
 
-def demean(source: Source, layout: Layout) -> Demeaned | None:
-    """Find the effects in one pass, and condense what they leave in a second.
-
-    Give None if the first pass revised the schema.
-    """
+def demean(source: Source, layout: Layout) -> Demeaned:
+    """Find the effects in one pass, and condense what they leave in a second."""
     source.keep(_KEPT_BYTES)
     schema, (origin, rounding) = source.schema, _first_look(source, layout)
 
@@ -158,8 +155,7 @@ def demean(source: Source, layout: Layout) -> Demeaned | None:
         return Keyed(layout.codes(block.x), weighted, np.einsum("ij,ij->i", weighted, values)[1:])
 
     sums, pairs, squares = tally(source, deviations, layout.sizes, with_pairs=True)
-    if not source.confirm_schema():
-        return None
+    source.require_same_schema()
     weight = sums[0][0].sum()
     offset = sums[0][1:].sum(axis=1) / weight
     sd = np.sqrt(np.maximum(squares / weight - offset**2, 0))

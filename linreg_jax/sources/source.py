@@ -1,6 +1,7 @@
 """Data in any form, as something to fold a sum over, across threads, devices and hosts."""
 
 import abc
+import contextlib
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
@@ -18,6 +19,17 @@ from linreg_jax.data.pipeline import overlapped
 from linreg_jax.data.schema import Column, Schema
 from linreg_jax.sources import checks, devices, hosts
 from linreg_jax.sources.fingerprints import Digest, checksum
+
+
+class _SchemaRevisedError(Exception):
+    """A table's later rows have changed its schema, so the work on the old one is void."""
+
+
+def on_final_schema[Result](attempt: Callable[[], Result]) -> Result:
+    """Start the work again each time that `require_same_schema` stops it."""
+    while True:
+        with contextlib.suppress(_SchemaRevisedError):
+            return attempt()
 
 
 class Source(abc.ABC):
@@ -76,6 +88,10 @@ class Source(abc.ABC):
     def confirm_schema(self) -> bool:
         """Tell whether the schema stood the last full pass. If not, that pass must be repeated."""
         return True
+
+    def require_same_schema(self) -> None:
+        if not self.confirm_schema():
+            raise _SchemaRevisedError
 
     def notes(self) -> Notes:
         return Notes()

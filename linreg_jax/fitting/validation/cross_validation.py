@@ -20,7 +20,7 @@ from linreg_jax.fitting.validation.scores import Candidate, Scores
 from linreg_jax.sources.dispatch import DataOptions, open_source
 from linreg_jax.sources.folds import Folds
 from linreg_jax.sources.keys import as_keys
-from linreg_jax.sources.source import Source
+from linreg_jax.sources.source import Source, on_final_schema
 
 if TYPE_CHECKING:
     from linreg_jax.fitting.validation.sparse_held_out import FoldRows
@@ -86,8 +86,7 @@ def cross_validate(
         split = Folds(folds, int(seed), by_group=bool(keys))
         if forward or not shuffle:
             split = Folds.ordered(folds + bool(forward), source, bool(keys), bool(forward))
-        while (data := _read(source, split, grid(), intercept)) is None:
-            pass
+        data = on_final_schema(lambda: _read(source, split, grid(), intercept))
         if len(list(shared.on(data.design).by_targets())) > 1:
             raise ValueError("These bounds differ between targets. Cross-validate each on its own.")
         if automatic:
@@ -123,14 +122,9 @@ def _factored_columns(source: Source, grid: list[Candidate]) -> int:
 
 def _read(
     source: Source, split: Folds, grid: list[Candidate], intercept: bool
-) -> "FoldMoments | FoldRows | None":
-    """Give None if a table's later rows change the way."""
-
-    def by_moments() -> bool:
-        return not source.is_sparse or _factored_columns(source, grid) > 0
-
-    if by_moments():
-        return FoldMoments.read(source, split, grid, intercept, while_=by_moments)
+) -> "FoldMoments | FoldRows":
+    if not source.is_sparse or _factored_columns(source, grid) > 0:
+        return FoldMoments.read(source, split, grid, intercept)
     from linreg_jax.fitting.validation.sparse_held_out import FoldRows
 
     return FoldRows.read(source, split, intercept)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,15 +49,8 @@ class FoldMoments:
 
     @classmethod
     def read(
-        cls,
-        source: Source,
-        split: Folds,
-        grid: Sequence[Candidate],
-        intercept: bool,
-        while_: Callable[[], bool],
-    ) -> "FoldMoments | None":
-        """Give None if a revised schema ends the condition `while_`."""
-
+        cls, source: Source, split: Folds, grid: Sequence[Candidate], intercept: bool
+    ) -> "FoldMoments":
         def moments_of_folds(bases: list[Basis]) -> list[list[Moments | None]]:
             return fold_moments(source, split, list(map(pass_for, bases)))
 
@@ -67,10 +60,7 @@ class FoldMoments:
 
         degree = max(candidate.degree for candidate in grid)
         kinds = sorted({_powers(candidate, intercept, degree) for candidate in grid})
-        if not (
-            found := first_pass(source, degree, kinds, moments_of_folds, rows_of_folds, while_)
-        ):
-            return None
+        found = first_pass(source, degree, kinds, moments_of_folds, rows_of_folds)
         split.check_filled(len(found[0]), source)
         return cls(source, split, intercept, degree, dict(zip(kinds, found, strict=True)))
 

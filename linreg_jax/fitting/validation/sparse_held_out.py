@@ -31,11 +31,9 @@ class FoldRows:
     moments = None
 
     @classmethod
-    def read(cls, source: Source, split: Folds, intercept: bool) -> "FoldRows | None":
-        """Give None if the reading revised the schema."""
+    def read(cls, source: Source, split: Folds, intercept: bool) -> "FoldRows":
         rows = Slabs.of(split.attached(source))
-        if not source.confirm_schema():
-            return None
+        source.require_same_schema()
         counts = rows.sum(
             lambda slab: np.bincount(slab.y[:, -1].astype(int), minlength=split.count)
         )

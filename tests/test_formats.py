@@ -4,6 +4,7 @@ import gzip
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -41,3 +42,14 @@ def test_another_format_is_named_with_its_reader(form, options, tmp_path):
         fit(path)
     reader = getattr(pd, re.search(r"pandas\.(\w+)", str(caught.value))[1])
     assert_allclose(fit(reader(path)).theta, lstsq(X, Y))
+
+
+@pytest.mark.parametrize("note", ["plain", '5" pipe', '"two\nlines, ""quoted"""', "long " * 99])
+def test_a_block_gives_the_same_rows_in_small_pieces(note, write, monkeypatch):
+    monkeypatch.setattr("linreg_jax.data.formats.text_blocks._PIECE_BYTES", 100)
+    monkeypatch.setattr("linreg_jax.data.formats.text_blocks._BYTES_PER_COLUMN", 0)
+    rows = [f"{i},{note if i % 7 == 3 else 'none'},{i * i % 11}" for i in range(200)]
+    rows.insert(150, "# a comment")
+    model = lj.fit(write("\n".join(["x,note,y", *rows])), "y", features=["x"])
+    assert model.rows == 200
+    assert_allclose(model.theta[::-1], np.polyfit(np.arange(200), np.arange(200) ** 2 % 11, 1))

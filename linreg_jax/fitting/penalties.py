@@ -184,9 +184,10 @@ def _bounds(bounds: Any) -> Any:
     """Check them. Bounds that leave every value are none."""
     if isinstance(bounds, Mapping):
         pairs = {name: _pair(pair, f" of {name!r}") for name, pair in bounds.items()}
-        if any(np.ndim(side) for pair in pairs.values() for side in pair):
+        sides = [side for pair in pairs.values() for side in pair]
+        if any(map(np.ndim, sides)):
             raise ValueError("The bounds of one feature must be two numbers, or None.")
-        return pairs if np.isfinite(list(pairs.values())).any() else None
+        return pairs if any(np.isfinite(side) for side in sides) else None
     refuse_pairs(bounds)
     pair = _pair(_UNBOUNDED if bounds is None else bounds, "")
     return pair if any(np.isfinite(side).any() for side in pair) else None

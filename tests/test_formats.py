@@ -47,7 +47,7 @@ def test_another_format_is_named_with_its_reader(form, options, tmp_path):
 @pytest.mark.parametrize("note", ["plain", '5" pipe', '"two\nlines, ""quoted"""', "long " * 99])
 def test_a_block_gives_the_same_rows_in_small_pieces(note, write, monkeypatch):
     monkeypatch.setattr("linreg_jax.data.formats.text_blocks._PIECE_BYTES", 100)
-    monkeypatch.setattr("linreg_jax.data.formats.text_blocks._BYTES_PER_COLUMN", 0)
+    monkeypatch.setattr("linreg_jax.data.formats.text_blocks._PIECE_BYTES_PER_COLUMN", 0)
     rows = [f"{i},{note if i % 7 == 3 else 'none'},{i * i % 11}" for i in range(200)]
     rows.insert(150, "# a comment")
     model = lj.fit(write("\n".join(["x,note,y", *rows])), "y", features=["x"])

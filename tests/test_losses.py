@@ -173,7 +173,7 @@ def test_each_target_has_its_own_scale(loss, both_ways, tmp_path):
 @pytest.mark.parametrize(
     "keywords", [{"alpha": 1.0}, {"optimizer": optax.adam}, {"optimizer": optax.lbfgs}]
 )
-def test_a_loss_under_a_directed_descent(keywords, both_ways):
+def test_a_loss_under_a_manual_descent(keywords, both_ways):
     x, y, _ = awkward("heavy tails")
     model = lj.fit(x, y, solver=lj.Descent(loss=lj.Huber(1.5), **keywords))
     assert_allclose(np.clip(model.predict(x) - y, -1.5, 1.5) @ with_ones(x) / len(y), 0, atol=1e-7)

@@ -31,9 +31,9 @@ def bounded(x, y, lower, upper):
     return lsq_linear(np.c_[np.ones(len(x)), x], y, limits, "bvls", 1e-15).x
 
 
-@pytest.fixture(params=["descent", "exact", "directed", "products"])
+@pytest.fixture(params=["descent", "exact", "manual", "products"])
 def fit(request, monkeypatch):
-    solver = {"exact": lj.Exact(), "directed": lj.Descent(alpha=0.2)}.get(request.param)
+    solver = {"exact": lj.Exact(), "manual": lj.Descent(alpha=0.2)}.get(request.param)
     monkeypatch.setattr("linreg_jax.fitting.routes.MAX_FACTORED_UNDER_PENALTY", 0)
 
     def fit(x, y, **keywords):

@@ -22,7 +22,7 @@ FITS = {
     "ridge": lambda: lj.fit(HARD, Y, l2=1e-3),
     "wide": lambda: lj.fit(*WIDE, l2=0.1),
     "lasso": lambda: lj.fit(HARD, Y, l1=1e-3),
-    "directed": lambda: lj.fit(X, Y, solver=lj.Descent(0.3, 200)),
+    "manual": lambda: lj.fit(X, Y, solver=lj.Descent(0.3, 200)),
     "huber": lambda: lj.fit(HARD, Y, solver=lj.Descent(loss=lj.Huber(0.5))),
     "huber lasso": lambda: lj.fit(HARD, Y, l1=1e-3, solver=lj.Descent(loss=lj.Huber(0.5))),
     "quantile": lambda: lj.fit(HARD, Y, solver=lj.Descent(loss=lj.Quantile(0.5))),
@@ -47,15 +47,17 @@ def assert_none_converges(*names):
 
 def test_a_spoilt_step_is_not_called_converged(spoil):
     spoil(optax, "apply_updates", lambda theta, update: 0.99 * theta + update)
-    assert_none_converges("directed")
+    assert_none_converges("manual")
     spoil(newton, "_direction", lambda problem, point, *_: np.ones_like(point.theta))
     assert_none_converges("swept", "whitened", "ridge", "wide", "lasso", "huber")
 
 
 def test_a_spoilt_gradient_is_not_called_converged(spoil):
-    right, predict = derivatives._terms, cost.predict
+    right, predict = derivatives._derivatives, cost.predict
     spoil(cost, "predict", lambda theta, x: predict(theta, x) + 1e-3)
-    spoil(derivatives, "_terms", lambda loss, predictions, y: right(loss, predictions + 1e-3, y))
+    spoil(
+        derivatives, "_derivatives", lambda loss, predictions, y: right(loss, predictions + 1e-3, y)
+    )
     spoil(derivatives, "_program", functools.cache(derivatives._program.__wrapped__))
     assert_none_converges(*FITS.keys() - {"quantile"})
 
@@ -88,7 +90,7 @@ def test_descent_arrives_without_the_direct_solution_or_refinement(monkeypatch):
         ("ridge", "plain descent, then a Newton step on whitened features"),
         ("wide", "a Newton step on whitened features"),
         ("lasso", "proximal descent, then an active set"),
-        ("directed", "plain descent"),
+        ("manual", "plain descent"),
         ("huber", "L-BFGS"),
         ("quantile", "an interior-point method"),
     ],

@@ -124,9 +124,8 @@ def first_pass(
 
     if rows_of_pieces is not None and head.is_whole:
         source.require_same_schema()
-        pieces = list(
-            filter(_has_weight, rows_of_pieces(_checked_rows(joined(list(head.chunks())))))
-        )
+        all_rows = _checked_rows(joined(list(head.chunks())))
+        pieces = list(filter(_has_weight, rows_of_pieces(all_rows)))
         return [[_of_rows(design_for(basis), rows) for rows in pieces] for basis in bases]
 
     found = moments_of_pieces(bases)

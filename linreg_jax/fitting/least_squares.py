@@ -20,7 +20,7 @@ from linreg_jax.sources.source import Source
 
 
 def may_refine(settings: Settings, source: Source) -> bool:
-    """Two-float arithmetic runs in NumPy, and would undo the point of a directed descent."""
+    """Two-float arithmetic runs in NumPy, and would undo the point of a manual descent."""
     is_left_alone = isinstance(settings.solver, Exact) or not settings.solver.is_manual
     return is_left_alone and not settings.penalised and source.is_local and source.rereadable
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from linreg_jax.core.losses import Huber, Loss, Quantile
 from linreg_jax.solvers import huber, newton, quantile
-from linreg_jax.solvers.derivatives import terms
+from linreg_jax.solvers.derivatives import derivatives
 from linreg_jax.solvers.problem import Point
 from linreg_jax.solvers.row_problem import RowProblem
 from linreg_jax.solvers.solution import Solution
@@ -76,7 +76,7 @@ def _start(problem: RowProblem) -> np.ndarray:
     sample, is_better = problem.sample, True
     if not isinstance(problem.loss, Huber):
         flats = (np.full_like(sample.y, height) for height in (0, sample.median))
-        at_zero, at_median = (terms(problem.loss, flat, sample.y).loss for flat in flats)
+        at_zero, at_median = (derivatives(problem.loss, flat, sample.y).loss for flat in flats)
         with np.errstate(all="ignore"):
             is_better = bool(np.average(at_zero - at_median, weights=sample.weights) >= 0)
     return problem.flat(sample.median * is_better)
@@ -97,7 +97,7 @@ def as_pinball(loss: Loss, sample: TargetSample) -> tuple[float, float] | None:
     y = np.repeat(np.append(sample.y[:20], 0), 2 * len(sizes))
     excess = y - (predictions := y - np.resize([sizes, -sizes], len(y)))
     with np.errstate(all="ignore"):
-        slopes = terms(loss, predictions, y).loss / abs(excess)
+        slopes = derivatives(loss, predictions, y).loss / abs(excess)
     above, below = sides = slopes[excess > 0], slopes[excess < 0]
     if all(0 < side[0] < math.inf and np.allclose(side, side[0], 1e-9, 0) for side in sides):
         return above[0] / (above[0] + below[0]), above[0] + below[0]

@@ -32,10 +32,10 @@ class Derivatives(NamedTuple):
     """The mean curvature on the way to the target, which an outlier has even under Huber's loss."""
 
 
-def terms(loss: Loss, predictions: AnyArray, y: AnyArray) -> Derivatives:
+def derivatives(loss: Loss, predictions: AnyArray, y: AnyArray) -> Derivatives:
     """Differentiate the loss at vectors of predictions and targets, in NumPy or in JAX."""
     if not isinstance(predictions, np.ndarray):
-        return _terms(loss, predictions, y)
+        return _derivatives(loss, predictions, y)
     leaves, structure = jax.tree.flatten(loss)
     leaves, pieces, start = list(map(np.asarray, leaves)), [], 0
     with host_precision():
@@ -50,8 +50,8 @@ def terms(loss: Loss, predictions: AnyArray, y: AnyArray) -> Derivatives:
     )
 
 
-def huber_terms(loss: Huber, predictions: AnyArray, y: AnyArray) -> Derivatives:
-    """Give Huber's terms in closed form, as a check. They serve only where the secant is moot."""
+def huber_derivatives(loss: Huber, predictions: AnyArray, y: AnyArray) -> Derivatives:
+    """Give them in closed form, as a check. They serve only where the secant is moot."""
     slope = loss.slope(residuals := predictions - y)
     inside = (slope == residuals).astype(slope.dtype)
     return Derivatives(slope * (residuals - slope / 2), slope, inside, inside)
@@ -62,11 +62,11 @@ def compile_for_all_rows(loss: Loss) -> None:
     program = _program(jax.tree.structure(loss))
     if program not in _complete:
         for size in _PIECES:
-            terms(loss, np.ones(size), np.ones(size))
+            derivatives(loss, np.ones(size), np.ones(size))
         _complete.add(program)
 
 
-def _terms(loss: Loss, predictions: jax.Array, y: jax.Array) -> Derivatives:
+def _derivatives(loss: Loss, predictions: jax.Array, y: jax.Array) -> Derivatives:
     require_shape(losses := loss(predictions, y), y.shape, "loss must give one value for each row.")
     slopes = jax.grad(lambda predictions: loss(predictions, y).sum())
     slope, curvature = jax.jvp(slopes, (predictions,), (jnp.ones_like(y),))
@@ -79,7 +79,7 @@ def _terms(loss: Loss, predictions: jax.Array, y: jax.Array) -> Derivatives:
 
 @functools.lru_cache(MAX_PROGRAMS)
 def _program(structure: Any) -> Callable[..., Any]:
-    return jax.jit(lambda leaves, piece: _terms(structure.unflatten(leaves), *piece))
+    return jax.jit(lambda leaves, piece: _derivatives(structure.unflatten(leaves), *piece))
 
 
 def _aligned(rows: int, columns: int) -> np.ndarray:

@@ -171,7 +171,7 @@ def _newton_step(
     problem: SparseProblem, model: _Model, columns: _Columns, limit: int
 ) -> tuple[np.ndarray, int]:
     """Give the step, and how many products it took."""
-    (point, terms), gradient, damping, forcing = model
+    (point, derivatives), gradient, damping, forcing = model
     x, held = columns.with_these(moving := _moving(problem, point.theta, gradient))
     held, moving = np.append(True, held), np.append(x.intercept, moving)
     ridge = np.append(0, problem.penalty.l2 + 0 * problem.x.sd)[held] + damping * (
@@ -180,7 +180,8 @@ def _newton_step(
     weights, share = None, min(damping, 1)
     if problem.loss is not None:
         weights = x.rows.each(
-            lambda slab, t: slab.weights * (t.curvature + share * (t.secant - t.curvature)), terms
+            lambda slab, t: slab.weights * (t.curvature + share * (t.secant - t.curvature)),
+            derivatives,
         )
     scaling = moving[held] / np.maximum(ridge + (x.squares(weights) if weights else 1), 1e-300)
     found = conjugate.descend(

@@ -17,7 +17,7 @@ from linreg_jax.core.arrays import EPS, AnyArray, Rows
 from linreg_jax.core.compress import rows_with_moments
 from linreg_jax.core.losses import squared_error
 from linreg_jax.core.penalty import Penalty, snapped
-from linreg_jax.solvers.derivatives import terms
+from linreg_jax.solvers.derivatives import derivatives
 from linreg_jax.solvers.factor import Factor
 from linreg_jax.solvers.preconditioner import Preconditioner, whitening
 
@@ -166,7 +166,7 @@ class LeastSquares(Curved):
         standard = self.factor.standardised
         predictions = np.concatenate([theta[:1], standard.root @ theta[1:]])
         targets = np.concatenate([0 * theta[:1], standard.target])
-        found = terms(Partial(squared_error), predictions.ravel(), targets.ravel())
+        found = derivatives(Partial(squared_error), predictions.ravel(), targets.ravel())
         return self._point(theta, found.loss.sum(), found.slope.reshape(targets.shape))
 
     def checked_at(self, theta: np.ndarray) -> Point:

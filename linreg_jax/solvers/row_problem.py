@@ -12,7 +12,12 @@ from linreg_jax.core import passes, status
 from linreg_jax.core.arrays import EPS, AnyArray, Rows, namespace, product
 from linreg_jax.core.losses import Huber
 from linreg_jax.core.passes import Pass, Sums
-from linreg_jax.solvers.derivatives import Derivatives, compile_for_all_rows, huber_terms, terms
+from linreg_jax.solvers.derivatives import (
+    Derivatives,
+    compile_for_all_rows,
+    derivatives,
+    huber_derivatives,
+)
 from linreg_jax.solvers.factor import Whitener, cholesky
 from linreg_jax.solvers.problem import Curved, Hessian, Measure, Point, Problem
 from linreg_jax.solvers.sandwich import Fitted, Products
@@ -104,11 +109,13 @@ class RowProblem(Curved):
 
     def at(self, theta: np.ndarray) -> Point:
         compile_for_all_rows(self.loss)
-        return self._at(theta, Partial(terms, self.loss))
+        return self._at(theta, Partial(derivatives, self.loss))
 
     def checked_at(self, theta: np.ndarray) -> Point:
         is_known = isinstance(self.loss, Huber)
-        point = self._at(theta, Partial(huber_terms, self.loss)) if is_known else self.at(theta)
+        point = (
+            self._at(theta, Partial(huber_derivatives, self.loss)) if is_known else self.at(theta)
+        )
         return point._replace(is_checked=True)
 
     def _at(self, theta: np.ndarray, differentiate: Partial) -> Point:
@@ -191,7 +198,7 @@ class Targets(Problem):
 
 
 def _loss_sums(differentiate: Callable[..., Derivatives], plane: Plane, block: Rows) -> AnyArray:
-    """Sum the four terms, the squared slope, and slope × x."""
+    """Sum the four `Derivatives`, the squared slope, and slope × x."""
     xp, x, y = namespace(block.x), plane.shifted(block.x), block.y[:, 0]
     found = differentiate(plane.theta[0] + product(x, plane.theta[1:]), y)
     weights = block.weights_or_ones
@@ -201,5 +208,5 @@ def _loss_sums(differentiate: Callable[..., Derivatives], plane: Plane, block: R
 
 
 def _curvatures(loss: Any, damping: float, rows: Fitted) -> dict[str, AnyArray]:
-    _, _, curvature, secant = terms(loss, rows.prediction, rows.y)
+    _, _, curvature, secant = derivatives(loss, rows.prediction, rows.y)
     return {"curvature": rows.share * (curvature + damping * (secant - curvature))}

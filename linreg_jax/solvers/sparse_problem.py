@@ -13,7 +13,7 @@ from linreg_jax.core.losses import squared_error
 from linreg_jax.core.penalty import Penalty
 from linreg_jax.core.sparse import origin_for
 from linreg_jax.data.messages import NO_ROWS
-from linreg_jax.solvers.derivatives import Derivatives, terms
+from linreg_jax.solvers.derivatives import Derivatives, derivatives
 from linreg_jax.solvers.problem import Point
 from linreg_jax.solvers.target_sample import TargetSample
 from linreg_jax.sources.slabs import Slabs
@@ -105,7 +105,7 @@ class Standardised:
 
 class Evaluation(NamedTuple):
     point: Point
-    terms: list[Derivatives]
+    derivatives: list[Derivatives]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +121,7 @@ class SparseProblem:
     def at(self, theta: np.ndarray) -> Evaluation:
         """Give J and its gradient, with the loss's derivatives from `jax.grad`."""
         rows, plane, loss = self.x.rows, self.x.plane(theta), self.loss or Partial(squared_error)
-        found = rows.each(lambda slab, y: terms(loss, plane(slab.x), y), self.y)
+        found = rows.each(lambda slab, y: derivatives(loss, plane(slab.x), y), self.y)
         cost, _, curvature, secant, squared_slope = rows.sum(
             lambda slab, t: np.array([slab.weights @ term for term in (*t, t.slope**2)]), found
         )

@@ -110,10 +110,13 @@ class Source(abc.ABC):
 
     def read_with_keys(self, read: Callable[[Iterator[Rows]], Any]) -> list[Any]:
         """Make a pass over the rows and their keys on each host, again if the schema changed."""
-        while True:
+
+        def attempt() -> list[Any]:
             results = self.with_keys().on_each_host(read)
-            if self.confirm_schema():
-                return results
+            self.require_same_schema()
+            return results
+
+        return on_final_schema(attempt)
 
     def log_weight(self) -> float:
         """Sum the logarithms of the weights that the first pass saw, which a likelihood needs."""

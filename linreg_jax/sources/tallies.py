@@ -68,9 +68,8 @@ def tally(
 
 def cache_sized_blocks(chunks: Iterator[Rows]) -> Iterator[Rows]:
     """Give the rows that have weight, in order and in NumPy, in blocks that stay in cache."""
-    for _, held in itertools.chain.from_iterable(map(devices.host_blocks, chunks)):
-        size = block_rows(values_in_a_row(held.x) + held.y.shape[1])
-        yield from (rows for rows in map(Rows.present, held.blocks(size)) if len(rows.x))
+    for rows in devices.present_blocks(chunks):
+        yield from rows.blocks(block_rows(values_in_a_row(rows.x) + rows.y.shape[1]))
 
 
 class _Pairs:

@@ -19,7 +19,7 @@ from linreg_jax.data.fragment import whole
 _FOOT_BYTES = 1 << 14
 _PIECE_BYTES = 1 << 19
 """Arrow parses so much at a time, which is still in cache when it is split into columns."""
-_BYTES_PER_COLUMN = 1 << 12
+_PIECE_BYTES_PER_COLUMN = 1 << 12
 
 
 class Block(NamedTuple):
@@ -32,14 +32,14 @@ class Block(NamedTuple):
 class BlockParser:
     def __init__(self, names: list[str], separator: str, asides: Asides) -> None:
         self._names, self._separator, self._asides = names, separator, asides
+        self._piece = max(_PIECE_BYTES, _PIECE_BYTES_PER_COLUMN * len(names))
 
     def parse(self, block: bytearray) -> Block:
         if self._separator == " ":
             parsed = self._spaced(block)
         else:
             try:
-                piece = max(_PIECE_BYTES, _BYTES_PER_COLUMN * len(self._names))
-                parsed = self._separated(block, piece)
+                parsed = self._separated(block, self._piece)
             except pa.ArrowInvalid:  # a row may also be longer than a piece
                 mended = without_spaces_at_quotes(block, self._separator)
                 parsed = self._separated(mended, len(mended) + 1)

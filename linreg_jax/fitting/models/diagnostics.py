@@ -116,13 +116,17 @@ def influence(model: Estimates, data: LabelledData) -> tuple[np.ndarray, np.ndar
         with np.errstate(all="ignore"):
             squares = rows.weights_or_ones[:, None] * (residuals / model.residual_sd_by_target) ** 2
             squares *= model.rows / model._weight if model.loss is None else np.nan
-            growth = np.where(leverage < FITS_ITSELF, leverage / (1 - leverage) ** 2, np.nan)
-        cooks = squares * growth[:, None] / (model.rows - model.dof)
+        cooks = squares * cooks_factor(leverage)[:, None] / (model.rows - model.dof)
         found.append((places, np.column_stack([residuals, leverage, cooks])))
     table = np.full((data.count, 2 * k + 1), np.nan)
     for places, figures in found:
         table[places] = figures
     return table[:, :k], table[:, k], table[:, k + 1 :]
+
+
+def cooks_factor(leverage: np.ndarray) -> np.ndarray:
+    """Give the factor of a squared residual in Cook's distance. A row that fits itself gets NaN."""
+    return leverage / np.where(leverage < FITS_ITSELF, 1 - leverage, np.nan) ** 2
 
 
 def _lacks_weights(model: Estimates, rows: Rows) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linreg_jax.core.arrays import Rows
-from linreg_jax.fitting.models.diagnostics import FITS_ITSELF, leverages
+from linreg_jax.fitting.models.diagnostics import FITS_ITSELF, cooks_factor, leverages
 from linreg_jax.fitting.models.estimates import Estimates
 from linreg_jax.fitting.models.prediction import Predictor
 from linreg_jax.sources import hosts
@@ -38,7 +38,7 @@ class Residuals(NamedTuple):
     @property
     def influence(self) -> np.ndarray:
         """Cook's distance, times the count of coefficients and the residual variance."""
-        return self.adjusted**2 * self.leverage / np.maximum(1 - self.leverage, 1 - FITS_ITSELF)
+        return self.scaled**2 * cooks_factor(self.leverage)
 
 
 class AllRows(NamedTuple):

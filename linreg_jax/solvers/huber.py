@@ -35,7 +35,8 @@ def find_delta(
     ceiling = greatest_delta(delta, problem.sample)
     change, precision = (1.0, precision) if problem.is_small else (0.0, 0.02)
     for _ in range(_MAX_TURNS):
-        turn, reach = problem.with_loss(Huber(delta)), max(precision, change) / 10
+        # A looser reach lets a turn pass with no step, and the next one then solves in full.
+        turn, reach = problem.with_loss(Huber(delta)), max(precision / 10, change / 100)
         path = newton.descend(turn, turn.at(theta), limit - len(costs), near_enough=reach * delta)
         theta, costs = path.point.theta, costs + path.costs
         before, delta = delta, _delta(problem, theta)

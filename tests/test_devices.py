@@ -17,7 +17,9 @@ from linreg_jax.core.arrays import Rows
 from linreg_jax.core.features import Basis, Terms
 from linreg_jax.fitting.bases import pass_for
 from linreg_jax.solvers.factor import Whitener
-from tests.oracles import lstsq, problem
+from linreg_jax.sources.arrays import Arrays
+from linreg_jax.sources.sampling import sample
+from tests.oracles import compilations, lstsq, problem
 
 X, Y = problem(8 * 501, 4)
 CPUS = jax.devices("cpu")
@@ -104,6 +106,26 @@ def test_hubers_passes_stay_on_the_device_in_the_tpus_numerics(monkeypatch):
     model = lj.fit(put(x), put(y), solver=solver)
     assert_allclose(model.theta, lj.fit(x, y, solver=solver).theta, atol=1e-3)
     assert model.history.converged
+
+
+@pytest.mark.parametrize("keys_at_a_time", [7, 100, 10_000])
+@pytest.mark.parametrize("place", [np.asarray, put])
+def test_a_sample_is_the_rows_with_the_lowest_keys_wherever_they_lie(
+    place, keys_at_a_time, monkeypatch
+):
+    monkeypatch.setattr("linreg_jax.sources.sampling._KEYS_AT_A_TIME", keys_at_a_time)
+    weights = (np.arange(len(X)) > 600) * (np.arange(len(X)) % 3.0)  # one device has none
+    keys = np.where(weights > 0, np.random.default_rng(0).random(len(X)), np.inf)
+    drawn = sample(Arrays(place(X), place(Y), place(weights)), 50)
+    assert drawn.y[:, 0].tolist() == Y[np.sort(keys.argsort()[:50])].tolist()
+
+
+def test_a_sample_compiles_at_most_one_program_for_each_device(monkeypatch):
+    monkeypatch.setattr("linreg_jax.sources.sampling._KEYS_AT_A_TIME", 100)
+    source = Arrays(put(X[:, :3]), put(Y), None)
+    with compilations() as compiled:
+        sample(source, 30)
+    assert len(compiled) <= len(CPUS)
 
 
 def test_nan_is_found_on_its_device():

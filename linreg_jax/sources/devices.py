@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from linreg_jax.core.arrays import AnyArray, Rows, in_numpy
+from linreg_jax.core.compiling import bounded_jit
 from linreg_jax.core.forks import refuse_forked_jax
 from linreg_jax.core.passes import sharded_by_rows
 from linreg_jax.core.sparse import dense, values_in_a_row
@@ -75,7 +76,11 @@ def to_host(shard: Rows, index: AnyArray) -> Rows:
     if in_numpy(shard.x):
         return shard.take(index)
     with jax.enable_x64(True), jax.set_mesh(None):
-        return shard.take(index).apply(np.asarray)
+        taken = shard.take(index) if isinstance(index, slice) else _gathered(shard, index)
+        return taken.apply(np.asarray)
+
+
+_gathered = bounded_jit(Rows.take)  # eagerly, each array's gather would compile six programs
 
 
 def masked(chunk: Rows, mask: np.ndarray) -> Rows:

@@ -30,21 +30,34 @@ def sample(source: Source, size: int) -> Rows:
         random, bar = np.random.default_rng(0), 1.0
         held: list[_Keyed] = []
         for shard in (shard for chunk in chunks for _, shard in devices.shards(chunk)):
-            weights = None if shard.weights is None else np.asarray(shard.weights)
-            for start in range(0, len(shard.x), _KEYS_AT_A_TIME):
-                keys = random.random(min(_KEYS_AT_A_TIME, len(shard.x) - start))
-                if weights is not None:
-                    keys[weights[start : start + len(keys)] == 0] = 1
-                best = np.flatnonzero(keys < bar) if bar < 1 else _lowest(keys, size)
-                best = best[keys[best] < 1]
-                held.append((keys[best], _weighted(devices.to_host(shard, start + best))))
-                if sum(len(keys) for keys, _ in held) > 2 * size:
-                    held = [lowest(held)]
-                    bar = held[0][0].max()
+            keys, places = _drawn(random, shard, size, bar)
+            held.append((keys, _weighted(devices.to_host(shard, places))))
+            if sum(len(keys) for keys, _ in held) > 2 * size:
+                held = [lowest(held)]
+                bar = held[0][0].max()
         return held[0] if len(held) == 1 else lowest(held)
 
     shares = [(keys, Rows(*rows)) for keys, rows in filter(None, source.on_each_host(local))]
     return (shares[0] if len(shares) == 1 else lowest(shares))[1]
+
+
+def _drawn(
+    random: np.random.Generator, shard: Rows, size: int, bar: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give a shard's lowest keys below a bar, and their places, so that it is read only once."""
+    keys, places = np.empty(0), np.empty(0, np.intp)
+    weights = None if shard.weights is None else np.asarray(shard.weights)
+    for start in range(0, len(shard.x), _KEYS_AT_A_TIME):
+        new = random.random(min(_KEYS_AT_A_TIME, len(shard.x) - start))
+        if weights is not None:
+            new[weights[start : start + len(new)] == 0] = 1
+        below = np.flatnonzero(new < bar) if bar < 1 else _lowest(new, size)
+        below = below[new[below] < 1]
+        keys, places = np.append(keys, new[below]), np.append(places, start + below)
+        if len(keys) >= size:
+            best = _lowest(keys, size)
+            keys, places, bar = keys[best], places[best], keys[best].max(initial=0)
+    return keys, places
 
 
 def _weighted(rows: Rows) -> Rows:

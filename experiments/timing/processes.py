@@ -45,6 +45,27 @@ theta = json.load(open(sys.argv[1]))["theta"][0]
 predictions = pandas.read_csv(sys.argv[2]).drop(columns="y") @ theta[1:] + theta[0]
 predictions.rename("prediction").to_csv(sys.argv[3], index=False)
 """
+# The floors: Arrow alone, which takes every cell for a plain number and checks nothing.
+_BARE_READ = """
+import sys, jax, pyarrow.csv
+jax.jit(lambda: 0)()
+pyarrow.csv.read_csv(sys.argv[1])
+"""
+_BARE_PREDICT = """
+import sys, json, pyarrow.csv
+intercept, *slopes = json.load(open(sys.argv[1]))["theta"][0]
+table = pyarrow.csv.read_csv(sys.argv[2])
+predictions = intercept + sum(s * column.to_numpy() for s, column in zip(slopes, table.columns))
+pyarrow.csv.write_csv(pyarrow.table({"prediction": predictions}), sys.argv[3])
+"""
+_WITHOUT_PANDAS = """
+import sys
+class WithoutPandas:  # which Arrow would load
+    def find_spec(name, *_):
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, WithoutPandas)
+"""
 
 
 def write_table(path: Path, rows: int, features: int = _FEATURES, seed: int = 0) -> Path:
@@ -76,13 +97,25 @@ def _script(library: str, path: Path) -> Answer:
     return Answer(json.loads(output), peak)
 
 
+def _bare(script: str, *arguments: Any) -> None:
+    run_python("-c", _WITHOUT_PANDAS + script, *arguments)
+
+
 def jobs(folder: Path, size: float) -> list[Job]:
-    def fit(name: str, rows: int, features: int = _FEATURES, *options: Any) -> Contest:
+    def fit(name: str, rows: int, features: int = _FEATURES) -> Contest:
         path = write_table(folder / name, rows, features)
         return Contest(
-            lambda: _our_fit(path, *options),
+            lambda: _our_fit(path),
             {"pandas + Ridge": lambda: _script("pandas", path)},
             also={"Polars + Ridge": lambda: _script("polars", path)},
+            floor=(lambda: _bare(_BARE_READ, path)) if path.suffix == ".csv" else None,
+        )
+
+    def report(rows: int) -> Contest:
+        path = write_table(folder / "a.csv", rows)
+        return Contest(
+            lambda: _our_fit(path, "--report", folder / "report.html"),
+            {"our fit alone": lambda: _our_fit(path)},
         )
 
     def predict(rows: int) -> Contest:
@@ -100,19 +133,16 @@ def jobs(folder: Path, size: float) -> list[Job]:
         return Contest(
             lambda: answer("-m", "linreg_jax", "predict", model, path, "--output", output),
             {"pandas": lambda: answer("-c", _PREDICT, model, path, output)},
+            floor=lambda: _bare(_BARE_PREDICT, model, path, output),
         )
 
     rows, job = max(100, int(size * 1e9 / _CSV_ROW_BYTES)), functools.partial
-    report = "--report", folder / "report.html"
     return [
         Job("linreg-jax fit, 1 GB CSV", 2, job(fit, "a.csv", rows)),
         Job("linreg-jax fit, 47 rows", 1, job(fit, "a.csv", 47, 2)),
         Job("linreg-jax fit, 400 MB Parquet", None, job(fit, "a.parquet", rows)),
-        Job(
-            "linreg-jax fit --report, 250 MB CSV",
-            None,
-            job(fit, "a.csv", rows // 4, _FEATURES, *report),
-        ),
+        Job("linreg-jax fit --report, 2,000 rows", None, job(report, 2000)),
+        Job("linreg-jax fit --report, 250 MB CSV", None, job(report, rows // 4)),
         Job("linreg-jax predict, 250 MB CSV", 2, job(predict, rows // 4)),
     ]
 
